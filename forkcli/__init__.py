@@ -1,0 +1,1 @@
+"""forkagent: a terminal agent whose model can fork."""

@@ -1,0 +1,1 @@
+"""This machine: the shell, approvals and workspaces."""

@@ -1,0 +1,1 @@
+"""The process manager: the loop, the process table, messages and limits."""

@@ -1,0 +1,1 @@
+"""Talking to a model: requests, the prompt cache, retries and prices."""

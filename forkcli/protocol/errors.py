@@ -1,0 +1,21 @@
+"""Failures that a user is told about. The text of each is a sentence that names the cause and what to do."""
+
+
+class ForkagentError(Exception):
+    """The work failed."""
+
+    exit_status = 1
+
+
+class BadInputError(ForkagentError):
+    """Bad usage, or a file or setting that cannot be used."""
+
+    exit_status = 2
+
+
+class SaveError(ForkagentError):
+    """A record could not be written. What was saved before it is intact."""
+
+
+class ToolError(Exception):
+    """A call that cannot be carried out. The text goes back to the model as an error result."""

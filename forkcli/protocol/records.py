@@ -1,0 +1,267 @@
+"""The events that are saved. A session is a list of these, and all its state is their fold (see `session`)."""
+
+import time
+from typing import Literal
+
+from msgspec import Struct, field
+
+from forkcli.protocol.blocks import Block, Json, calls_in, text_of
+
+FORMAT = 1
+MAIN = "main"
+USER = "user"
+
+State = Literal["queued", "running", "waiting", "done", "failed", "killed", "interrupted", "limit"]
+LIVE: frozenset[State] = frozenset({"queued", "running", "waiting"})
+WorkspaceKind = Literal["shared", "read-only", "isolated"]
+Item = str | dict[str, str]
+
+Kind = Literal[
+    "prompt",  # typed by the user
+    "reply",  # the model's
+    "results",  # the answers to a reply's calls
+    "handover",  # those answers as the reply's children see them; it is not on the parent's own path
+    "task",  # a child's assignment, or its next stage
+    "notice",  # mail, news of children, or a word from forkagent
+    "output",  # what a shell stage of a map printed
+    "summary",  # stands in for earlier messages
+]
+
+
+def now() -> float:
+    return round(time.time(), 3)
+
+
+class Value(Struct, frozen=True, omit_defaults=True):
+    """A part of a record."""
+
+
+class Event(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="type"):
+    time: float = field(default_factory=now)
+
+
+class Usage(Struct, frozen=True):
+    input_tokens: int = 0
+    cache_read_input_tokens: int = 0
+    cache_creation_input_tokens: int = 0
+    output_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.cache_read_input_tokens + other.cache_read_input_tokens,
+            self.cache_creation_input_tokens + other.cache_creation_input_tokens,
+            self.output_tokens + other.output_tokens,
+        )
+
+    @property
+    def prompt_tokens(self) -> int:
+        return self.input_tokens + self.cache_read_input_tokens + self.cache_creation_input_tokens
+
+    @property
+    def cached_share(self) -> float:
+        return self.cache_read_input_tokens / (self.prompt_tokens or 1)
+
+
+class Source(Value, frozen=True):
+    """Where a hand fork or an import came from."""
+
+    session: str
+    at: int  # how many messages were taken
+    agent: str = MAIN
+    batch: str = ""  # the same for forks that one command made
+    format: str = ""  # of another program's transcript
+
+
+class Header(Event, frozen=True, kw_only=True, tag="session"):
+    """The first record. It has all that a listing needs."""
+
+    format: int
+    id: str
+    folder: str
+    model: str = ""
+    title: str = ""
+    name: str = ""
+    source: Source | None = None
+    resumed: bool = False
+
+
+class Setup(Event, frozen=True, kw_only=True, tag="setup"):
+    """All of a request that comes before its messages. Children share it, and so share the cache."""
+
+    id: str = ""
+    model: str
+    system: str
+    tools: tuple[Json, ...]
+    effort: str | None = None
+    thinking: Json | None = None
+    # Thinking is signed for one history, so it is sent only from messages made under the current epoch.
+    epoch: int = 0
+
+
+class Switch(Event, frozen=True, kw_only=True, tag="switch"):
+    """An agent goes on under another setup."""
+
+    agent: str
+    setup: str
+
+
+class Role(Value, frozen=True):
+    name: str
+    tools: tuple[str, ...] | None = None  # None leaves the rights as they are
+    instructions: str = ""
+
+
+class Terms(Value, frozen=True):
+    """What a fork asked of its children, besides their tasks."""
+
+    background: bool = False
+    budget_usd: float | None = None
+    workspace: WorkspaceKind = "shared"
+    check: str | None = None
+    check_merged: str | None = None
+    race: bool = False
+    stages: tuple[str, ...] = ()  # a map's templates
+
+
+class Born(Event, frozen=True, kw_only=True, tag="agent"):
+    agent: str
+    parent: str | None = None
+    task: str = ""
+    setup: str
+    base: int | None = None  # the last message that it inherits
+    keep_from: int | None = None  # in a partial fork, the first that it sees
+    call: str = ""  # the parent's call that made it; empty if the user did
+    terms: Terms = Terms()
+    role: Role | None = None
+    variables: dict[str, str] = {}
+    item: Item | None = None
+
+
+class Message(Event, frozen=True, kw_only=True, tag="message"):
+    id: int
+    parent: int | None = None
+    agent: str
+    kind: Kind
+    setup: str
+    content: tuple[Block, ...]
+    started: float | None = None  # a reply's: when it was asked for
+    tokens: int | None = None  # a reply's: the size of the context, itself included
+    cut: bool = False  # a reply that ran into the token limit
+    keep_from: int | None = None  # the model sees no message before this one
+    collects: tuple[str, ...] = ()  # the ended children that it reports
+    takes: tuple[int, ...] = ()  # the mail that it delivers
+
+    @property
+    def role(self) -> Literal["user", "assistant"]:
+        return "assistant" if self.kind == "reply" else "user"
+
+    @property
+    def text(self) -> str:
+        return text_of(self.content)
+
+    @property
+    def calls(self) -> list[Block]:
+        return calls_in(self.content)
+
+
+class ToolStart(Event, frozen=True, kw_only=True, tag="tool_start"):
+    """A call was allowed and began. Without a `ToolEnd`, its outcome is unknown."""
+
+    agent: str
+    call: str
+
+
+class ToolEnd(Event, frozen=True, kw_only=True, tag="tool_end"):
+    agent: str
+    call: str
+    result: Block
+    collects: tuple[str, ...] = ()
+    takes: tuple[int, ...] = ()
+    diff: str = ""  # of an edit, for the user's eyes only
+
+
+class Charge(Event, frozen=True, kw_only=True, tag="charge"):
+    """One request's bill, whether or not its reply was kept."""
+
+    agent: str
+    model: str
+    usage: Usage
+    cost_usd: float | None  # None where the price is unknown
+    uncached_usd: float | None = None  # what it would have cost with no cache
+    purpose: Literal["turn", "refresh", "summary", "search", "aside"] = "turn"
+    miss: str = ""  # why a prefix that had been sent before was not read from the cache
+
+
+class Verdict(Value, frozen=True):
+    """How a `check` command ended."""
+
+    status: Literal["passed", "failed", "unverified"]
+    output: str = ""
+
+
+class Status(Event, frozen=True, kw_only=True, tag="status"):
+    agent: str
+    status: State
+    reason: str = ""  # why it did not end `done`
+    partial: str = ""  # what it was writing when it was cut off
+    job: int | None = None  # on a revival: the prompt whose limits it now counts against
+    files: tuple[str, ...] = ()
+    conflicts: tuple[str, ...] = ()
+    check: Verdict | None = None
+
+
+class Mail(Event, frozen=True, kw_only=True, tag="mail"):
+    id: int
+    sender: str  # an agent, or "user"
+    to: str  # an agent, or a channel: "#name"
+    text: str = ""  # empty if it only closes a channel
+    call: str = ""
+    size: int | None = None
+    close: bool = False
+
+
+class Arrival(Event, frozen=True, kw_only=True, tag="arrival"):
+    """An agent reached a barrier."""
+
+    agent: str
+    call: str
+    barrier: str
+    parties: int
+
+
+class Exec(Event, frozen=True, kw_only=True, tag="exec"):
+    """An agent takes a role, or with None leaves it. The next notice tells it so."""
+
+    agent: str
+    role: Role | None
+    variables: dict[str, str] = {}
+
+
+class MapOrder(Event, frozen=True, kw_only=True, tag="map"):
+    """A map that the user started. `main` runs it without asking the model."""
+
+    id: str
+    items: tuple[Item, ...]
+    terms: Terms
+
+
+class Rewind(Event, frozen=True, kw_only=True, tag="rewind"):
+    """An agent goes on from another message. The branch that it leaves stays in the file."""
+
+    agent: str
+    head: int | None
+
+
+class Snapshot(Event, frozen=True, kw_only=True, tag="snapshot"):
+    """An agent's files as they were from `message` on."""
+
+    agent: str
+    message: int | None
+    tree: str
+
+
+Record = (
+    Header | Setup | Switch | Born | Message | ToolStart | ToolEnd | Charge | Status
+    | Mail | Arrival | Exec | MapOrder | Rewind | Snapshot
+)  # fmt: skip

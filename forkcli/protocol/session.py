@@ -1,0 +1,330 @@
+"""The state of a session: the fold of its records. The kernel, `show` and replay all read this."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from forkcli.protocol.errors import BadInputError
+from forkcli.protocol.records import (
+    LIVE,
+    MAIN,
+    Arrival,
+    Born,
+    Charge,
+    Event,
+    Exec,
+    Header,
+    Mail,
+    MapOrder,
+    Message,
+    Rewind,
+    Role,
+    Setup,
+    Snapshot,
+    State,
+    Status,
+    Switch,
+    ToolEnd,
+    ToolStart,
+    Usage,
+)
+
+CHANNEL_SIZE = 16
+# With an unknown price, a budget holds in tokens: this many to the dollar, where a cache read counts a tenth.
+TOKENS_PER_DOLLAR = 200_000
+
+
+@dataclass(slots=True)
+class Bill:
+    usage: Usage = field(default_factory=Usage)
+    cost_usd: float | None = 0.0  # None once any part has no price
+    spent: float = 0.0  # what counts against a budget
+
+    def add(self, charge: Charge) -> None:
+        usage, cost = charge.usage, charge.cost_usd
+        self.usage += usage
+        self.cost_usd = None if cost is None or self.cost_usd is None else self.cost_usd + cost
+        tokens = usage.prompt_tokens - 0.9 * usage.cache_read_input_tokens + usage.output_tokens
+        self.spent += tokens / TOKENS_PER_DOLLAR if cost is None else cost
+
+
+@dataclass(slots=True)
+class Job:
+    """What one prompt has set going. The limits apply to this."""
+
+    agents: int = 0
+    items: int = 0
+    bill: Bill = field(default_factory=Bill)
+
+
+@dataclass(slots=True)
+class Channel:
+    size: int = CHANNEL_SIZE
+    closed: bool = False
+    queue: deque[Mail] = field(default_factory=deque)
+
+
+@dataclass(slots=True, eq=False)
+class Agent:
+    born: Born
+    parent: "Agent | None"
+    setup: Setup
+    head: Message | None
+    last: Status
+    job: int
+    born_rights: frozenset[str] | None  # None is every tool
+    variables: dict[str, str]
+    role: Role | None = None
+    new_role: Exec | None = None  # taken, but not yet told to the model
+    turns: int = 0
+    stages_begun: int = 0
+    children: list["Agent"] = field(default_factory=list)
+    uncollected: dict[str, "Agent"] = field(default_factory=dict)
+    inbox: list[Mail] = field(default_factory=list)
+    started_calls: set[str] = field(default_factory=set)  # of the round that is open
+    ended_calls: dict[str, ToolEnd] = field(default_factory=dict)
+    handover: Message | None = None
+    order: MapOrder | None = None
+    bill: Bill = field(default_factory=Bill)
+    tree_bill: Bill = field(default_factory=Bill)  # with its descendants'
+
+    @property
+    def id(self) -> str:
+        return self.born.agent
+
+    @property
+    def status(self) -> State:
+        return self.last.status
+
+    @property
+    def live(self) -> bool:
+        return self.last.status in LIVE
+
+    @property
+    def depth(self) -> int:
+        return 0 if self.parent is None else self.id.count(".") + 1
+
+    @property
+    def rights(self) -> frozenset[str] | None:
+        if self.role is None or self.role.tools is None:
+            return self.born_rights
+        wanted = frozenset(self.role.tools)
+        return wanted if self.born_rights is None else wanted & self.born_rights
+
+    def lineage(self) -> Iterator["Agent"]:
+        """This agent, then its ancestors."""
+        agent: Agent | None = self
+        while agent:
+            yield agent
+            agent = agent.parent
+
+    def subtree(self) -> Iterator["Agent"]:
+        """This agent, then its descendants, depth first."""
+        stack = [self]
+        while stack:
+            yield (agent := stack.pop())
+            stack.extend(reversed(agent.children))
+
+
+class Session:
+    header: Header
+
+    def __init__(self, records: Iterable[Event] = ()) -> None:
+        self.setups: dict[str, Setup] = {}
+        self.agents: dict[str, Agent] = {}
+        self.messages: dict[int, Message] = {}
+        self.numbers: dict[int, int] = {}  # a message's place along its path, from 1
+        self.jobs: defaultdict[int, Job] = defaultdict(Job)
+        self.broods: defaultdict[tuple[str, str], list[Agent]] = defaultdict(list)  # by parent and call
+        self.mail: dict[int, Mail] = {}
+        self.sends: set[tuple[str, str]] = set()  # the calls whose mail is posted
+        self.channels: dict[str, Channel] = {}
+        self.barriers: dict[str, dict[str, Arrival]] = {}  # who waits at each
+        self.released: set[tuple[str, str]] = set()  # the calls that a barrier has let through
+        self.snapshots: dict[int | None, str] = {}
+        self.charges: list[Charge] = []
+        self.next_message_id = 1
+        for record in records:
+            self.apply(record)
+
+    @property
+    def main(self) -> Agent:
+        return self.agents[MAIN]
+
+    def agent(self, name: str) -> Agent:
+        """The agent that a user named."""
+        if name not in self.agents:
+            known = ", ".join(list(self.agents)[:12]) + (", …" if len(self.agents) > 12 else "")
+            raise BadInputError(f"This session has no agent {name!r}. It has: {known}.")
+        return self.agents[name]
+
+    def back_from(self, message: Message | None) -> Iterator[Message]:
+        while message:
+            yield message
+            message = None if message.parent is None else self.messages[message.parent]
+
+    def path(self, agent: Agent) -> list[Message]:
+        """Every message that leads to the agent's latest, oldest first."""
+        return list(self.back_from(agent.head))[::-1]
+
+    def answer(self, agent: Agent) -> str:
+        """The last thing that the agent wrote for its latest prompt or task, with cut pieces joined."""
+        pieces: list[str] = []
+        for message in self.back_from(agent.head):
+            if message.agent != agent.id or message.kind in ("prompt", "task"):
+                break
+            if message.kind in ("reply", "output"):
+                if pieces and not message.cut:
+                    break
+                pieces += filter(None, [message.text])
+        return "".join(reversed(pieces))
+
+    def apply(self, event: Event) -> None:
+        """Fold in one event. Those that are not records change nothing."""
+        if fold := _FOLDS.get(type(event)):
+            fold(self, event)
+
+    def _header(self, header: Header) -> None:
+        self.header = header
+
+    def _setup(self, setup: Setup) -> None:
+        self.setups[setup.id] = setup
+
+    def _switch(self, switch: Switch) -> None:
+        self.agents[switch.agent].setup = self.setups[switch.setup]
+
+    def _born(self, born: Born) -> None:
+        parent = None if born.parent is None else self.agents[born.parent]
+        agent = self.agents[born.agent] = Agent(
+            born=born,
+            parent=parent,
+            setup=self.setups[born.setup],
+            head=None if born.base is None else self.messages[born.base],
+            last=Status(agent=born.agent, status="queued" if parent else "done", time=born.time),
+            job=parent.job if parent else 0,
+            born_rights=parent.rights if parent else None,
+            variables=(parent.variables if parent else {}) | born.variables,
+            role=born.role,
+        )
+        if parent:
+            parent.children.append(agent)
+            parent.uncollected[agent.id] = agent
+            self.broods[parent.id, born.call].append(agent)
+            if born.item is None:
+                self.jobs[agent.job].agents += 1
+            else:
+                self.jobs[agent.job].items += 1
+
+    def _message(self, message: Message) -> None:
+        agent = self.agents[message.agent]
+        self.numbers[message.id] = 1 if message.parent is None else self.numbers[message.parent] + 1
+        self.messages[message.id] = message
+        self.next_message_id = max(self.next_message_id, message.id + 1)
+        if message.kind == "handover":
+            agent.handover = message
+            return
+        self._move(agent, message)
+        self._deliver(agent, message)
+        if message.kind == "reply":
+            agent.turns += 1
+        elif message.kind == "prompt" and agent.parent is None:
+            agent.job, agent.turns, agent.order = message.id, 0, None
+        elif message.kind in ("task", "output"):
+            agent.stages_begun += 1
+            agent.order = None
+        elif message.kind == "notice":
+            agent.new_role = None
+
+    def _move(self, agent: Agent, head: Message | None) -> None:
+        agent.head, agent.handover = head, None
+        agent.started_calls.clear()
+        agent.ended_calls.clear()
+
+    def _deliver(self, agent: Agent, carrier: Message | ToolEnd) -> None:
+        for child in carrier.collects:
+            agent.uncollected.pop(child, None)
+        for mail in filter(None, map(self.mail.get, carrier.takes)):
+            queue = self.channels[mail.to].queue if mail.to in self.channels else agent.inbox
+            if mail in queue:
+                queue.remove(mail)
+
+    def _tool_start(self, start: ToolStart) -> None:
+        self.agents[start.agent].started_calls.add(start.call)
+
+    def _tool_end(self, end: ToolEnd) -> None:
+        agent = self.agents[end.agent]
+        agent.ended_calls[end.call] = end
+        self._deliver(agent, end)
+        self._leave_barriers(agent)
+
+    def _charge(self, charge: Charge) -> None:
+        agent = self.agents[charge.agent]
+        self.charges.append(charge)
+        for bill in (agent.bill, self.jobs[agent.job].bill, *(each.tree_bill for each in agent.lineage())):
+            bill.add(charge)
+
+    def _status(self, status: Status) -> None:
+        agent = self.agents[status.agent]
+        if status.status not in LIVE:
+            self._leave_barriers(agent)
+        elif agent.parent:
+            agent.parent.uncollected[agent.id] = agent
+        if status.job not in (None, agent.job):
+            agent.job, agent.turns = status.job, 0
+        agent.last = status
+
+    def _mail(self, mail: Mail) -> None:
+        if mail.to.startswith("#"):
+            channel = self.channels.setdefault(mail.to, Channel(mail.size or CHANNEL_SIZE))
+            channel.closed |= mail.close
+            channel.queue.extend([mail] if mail.text else [])
+        else:
+            self.agents[mail.to].inbox.append(mail)
+        self.mail[mail.id] = mail
+        self.sends.add((mail.sender, mail.call))
+
+    def _arrival(self, arrival: Arrival) -> None:
+        waiting = self.barriers.setdefault(arrival.barrier, {})
+        waiting[arrival.agent] = arrival
+        if len(waiting) >= arrival.parties:
+            self.released.update((each.agent, each.call) for each in self.barriers.pop(arrival.barrier).values())
+
+    def _leave_barriers(self, agent: Agent) -> None:
+        for waiting in self.barriers.values():
+            waiting.pop(agent.id, None)
+
+    def _exec(self, change: Exec) -> None:
+        agent = self.agents[change.agent]
+        agent.role, agent.new_role = change.role, change
+        agent.variables = agent.variables | change.variables
+
+    def _order(self, order: MapOrder) -> None:
+        self.main.order = order
+
+    def _rewind(self, rewind: Rewind) -> None:
+        agent = self.agents[rewind.agent]
+        self._move(agent, None if rewind.head is None else self.messages[rewind.head])
+        agent.uncollected.clear()  # they belong to the branch that is left
+
+    def _snapshot(self, snapshot: Snapshot) -> None:
+        self.snapshots[snapshot.message] = snapshot.tree
+
+
+_FOLDS: dict[type[Event], Any] = {
+    Header: Session._header,
+    Setup: Session._setup,
+    Switch: Session._switch,
+    Born: Session._born,
+    Message: Session._message,
+    ToolStart: Session._tool_start,
+    ToolEnd: Session._tool_end,
+    Charge: Session._charge,
+    Status: Session._status,
+    Mail: Session._mail,
+    Arrival: Session._arrival,
+    Exec: Session._exec,
+    MapOrder: Session._order,
+    Rewind: Session._rewind,
+    Snapshot: Session._snapshot,
+}

@@ -1,0 +1,39 @@
+"""What forkagent itself says to the model around a fork.
+
+The adapter of `local:tiny` was trained on `FORKED`, `assignment` and `report`: change them and it must be trained again.
+"""
+
+import json
+
+from forkcli.protocol.blocks import Json
+
+FORKED = "Forked. You are now a child, and your task follows."
+PARENTS_CALL = "This call is your parent's. It does not run for you."
+NEVER_STARTED = "This call was never started: the turn was stopped before it."
+UNKNOWN_OUTCOME = (
+    "This call was interrupted while it ran, so its outcome is unknown. Check what it did before you repeat it."
+)
+NOT_IN_BRANCH = "This call did not run in this branch of the conversation."
+LOST_RESULT = "The result of this call is missing from the saved session, so its outcome is unknown."
+GO_ON_WRITING = "Your reply reached the token limit. Go on from exactly where it stopped."
+SMALLER_STEPS = "Your reply reached the token limit before it was complete, and was discarded. Work in smaller steps."
+HAND_FORK = (
+    "The user has branched the conversation here. You are the main agent of this branch and answer the user directly. "
+    "No earlier child, task or role carries over, and new children are numbered from 1."
+)
+
+
+def assignment(child: str, task: str) -> str:
+    return (
+        f"You are child {child}. Do only this task, then stop: your last message goes back to your parent.\n\n"
+        f"Task: {task}"
+    )
+
+
+def next_stage(task: str) -> str:
+    return f"Your task has a next stage. Do only this, then stop: your last message is its result.\n\nTask: {task}"
+
+
+def report(children: list[Json]) -> str:
+    """The result of a fork. Each child has `id`, `status` and `message`."""
+    return json.dumps(children, ensure_ascii=False)

@@ -1,0 +1,1 @@
+"""The terminal: the REPL, the live tree and replay."""
