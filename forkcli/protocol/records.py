@@ -24,6 +24,7 @@ Kind = Literal[
     "task",  # a child's assignment, or its next stage
     "notice",  # mail, news of children, or a word from forkagent
     "output",  # what a shell stage of a map printed
+    "rework",  # a failed check, handed back to the child
     "summary",  # stands in for earlier messages
 ]
 
@@ -136,6 +137,7 @@ class Born(Event, frozen=True, kw_only=True, tag="agent"):
     role: Role | None = None
     variables: dict[str, str] = {}
     item: Item | None = None
+    tree: str = ""  # the files that an isolated agent starts from
 
 
 class Message(Event, frozen=True, kw_only=True, tag="message"):
@@ -179,6 +181,8 @@ class ToolEnd(Event, frozen=True, kw_only=True, tag="tool_end"):
     collects: tuple[str, ...] = ()
     takes: tuple[int, ...] = ()
     diff: str = ""  # of an edit, for the user's eyes only
+    seen: dict[str, str] = {}  # the files that it read or wrote, each with a hash of its bytes
+    changed: tuple[str, ...] = ()
 
 
 class Charge(Event, frozen=True, kw_only=True, tag="charge"):
@@ -254,11 +258,12 @@ class Rewind(Event, frozen=True, kw_only=True, tag="rewind"):
 
 
 class Snapshot(Event, frozen=True, kw_only=True, tag="snapshot"):
-    """An agent's files as they were from `message` on."""
+    """The files of `main`, or of an isolated agent, from here on. `tree` names a git tree kept on this machine."""
 
     agent: str
-    message: int | None
     tree: str
+    message: int | None = None  # one already saved, for which it holds too
+    base: str = ""  # after a merge: what the agent's changes are now measured from
 
 
 Record = (

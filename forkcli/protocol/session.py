@@ -1,6 +1,6 @@
 """The state of a session: the fold of its records. The kernel, `show` and replay all read this."""
 
-from collections import defaultdict, deque
+from collections import ChainMap, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -86,6 +86,11 @@ class Agent:
     ended_calls: dict[str, ToolEnd] = field(default_factory=dict)
     handover: Message | None = None
     order: MapOrder | None = None
+    reworks: int = 0
+    seen: ChainMap[str, str] = field(default_factory=ChainMap)
+    changed: set[str] = field(default_factory=set)
+    tree: str = ""  # its files now, if it owns any
+    base: str = ""  # what an isolated agent's changes are measured from
     bill: Bill = field(default_factory=Bill)
     tree_bill: Bill = field(default_factory=Bill)  # with its descendants'
 
@@ -111,6 +116,15 @@ class Agent:
             return self.born_rights
         wanted = frozenset(self.role.tools)
         return wanted if self.born_rights is None else wanted & self.born_rights
+
+    @property
+    def owner(self) -> "Agent":
+        """The agent whose files this one works in."""
+        return next(each for each in self.lineage() if each.parent is None or each.born.tree)
+
+    @property
+    def unmerged(self) -> bool:
+        return bool(self.base) and self.tree != self.base
 
     def lineage(self) -> Iterator["Agent"]:
         """This agent, then its ancestors."""
@@ -142,7 +156,7 @@ class Session:
         self.channels: dict[str, Channel] = {}
         self.barriers: dict[str, dict[str, Arrival]] = {}  # who waits at each
         self.released: set[tuple[str, str]] = set()  # the calls that a barrier has let through
-        self.snapshots: dict[int | None, str] = {}
+        self.snapshots: dict[int, str] = {}  # the files at each message
         self.charges: list[Charge] = []
         self.next_message_id = 1
         for record in records:
@@ -206,8 +220,14 @@ class Session:
             born_rights=parent.rights if parent else None,
             variables=(parent.variables if parent else {}) | born.variables,
             role=born.role,
+            tree=born.tree,
+            base=born.tree,
         )
         if parent:
+            if born.base is not None:
+                # The parent goes on in a new layer, so that what it reads later does not count for this child.
+                parent.seen = parent.seen.new_child() if parent.seen.maps[0] else parent.seen
+                agent.seen = parent.seen.parents.new_child()
             parent.children.append(agent)
             parent.uncollected[agent.id] = agent
             self.broods[parent.id, born.call].append(agent)
@@ -221,6 +241,8 @@ class Session:
         self.numbers[message.id] = 1 if message.parent is None else self.numbers[message.parent] + 1
         self.messages[message.id] = message
         self.next_message_id = max(self.next_message_id, message.id + 1)
+        if tree := agent.owner.tree:
+            self.snapshots[message.id] = tree
         if message.kind == "handover":
             agent.handover = message
             return
@@ -235,6 +257,8 @@ class Session:
             agent.order = None
         elif message.kind == "notice":
             agent.new_role = None
+        elif message.kind == "rework":
+            agent.reworks += 1
 
     def _move(self, agent: Agent, head: Message | None) -> None:
         agent.head, agent.handover = head, None
@@ -255,6 +279,8 @@ class Session:
     def _tool_end(self, end: ToolEnd) -> None:
         agent = self.agents[end.agent]
         agent.ended_calls[end.call] = end
+        agent.seen.maps[0].update(end.seen)
+        agent.changed.update(end.changed)
         self._deliver(agent, end)
         self._leave_barriers(agent)
 
@@ -270,7 +296,7 @@ class Session:
             self._leave_barriers(agent)
         elif agent.parent:
             agent.parent.uncollected[agent.id] = agent
-        if status.job not in (None, agent.job):
+        if status.job is not None and status.job != agent.job:
             agent.job, agent.turns = status.job, 0
         agent.last = status
 
@@ -300,7 +326,7 @@ class Session:
         agent.variables = agent.variables | change.variables
 
     def _order(self, order: MapOrder) -> None:
-        self.main.order = order
+        self.main.order, self.main.job = order, -self.next_message_id  # a job of its own, as a prompt is
 
     def _rewind(self, rewind: Rewind) -> None:
         agent = self.agents[rewind.agent]
@@ -308,7 +334,10 @@ class Session:
         agent.uncollected.clear()  # they belong to the branch that is left
 
     def _snapshot(self, snapshot: Snapshot) -> None:
-        self.snapshots[snapshot.message] = snapshot.tree
+        agent = self.agents[snapshot.agent]
+        agent.tree, agent.base = snapshot.tree, snapshot.base or agent.base
+        if snapshot.message is not None:
+            self.snapshots[snapshot.message] = snapshot.tree
 
 
 _FOLDS: dict[type[Event], Any] = {

@@ -1,0 +1,130 @@
+"""This machine's folders and settings."""
+
+import difflib
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Literal, TypeVar
+
+import msgspec
+import platformdirs
+from msgspec import Meta, Struct
+
+from forkcli.protocol.errors import BadInputError
+from forkcli.protocol.records import WorkspaceKind
+
+DEFAULT_MODEL = "claude-opus-5-6"
+PROJECT_FOLDER = ".forkagent"
+
+T = TypeVar("T")
+Effort = Literal["low", "medium", "high", "xhigh", "max"]
+Mode = Literal["ask", "edits", "plan", "yes"]
+Positive = Annotated[int, Meta(ge=1)]
+Dollars = Annotated[float, Meta(ge=0)]
+
+
+class Table(Struct, frozen=True, forbid_unknown_fields=True):
+    """A table of config.toml."""
+
+
+class Limits(Table, frozen=True):
+    """For all the agents that one prompt starts."""
+
+    max_depth: Annotated[int, Meta(ge=0)] = 3
+    max_agents: Annotated[int, Meta(ge=0)] | None = None  # unset: 200 agents, and 10,000 items of a map
+    max_turns: Positive = 200
+    concurrency: Positive = 16
+    budget: Dollars = 25.0
+
+
+class Price(Table, frozen=True):
+    """Dollars per million tokens. Cache reads and writes cost as much as input unless they are given."""
+
+    input: Dollars
+    output: Dollars
+    cache_read: Dollars | None = None
+    cache_write: Dollars | None = None
+
+
+class Endpoint(Table, frozen=True):
+    """A server that speaks Messages."""
+
+    url: str = ""
+    key_variable: str = ""
+    model: str = ""
+    context: Positive | None = None
+    max_output: Positive | None = None
+    concurrency: Positive | None = None
+    price: Price | None = None
+
+
+class Config(Table, frozen=True):
+    model: str | None = None
+    effort: Effort | None = None
+    mode: Mode = "ask"
+    workspace: WorkspaceKind = "shared"
+    allow: tuple[str, ...] = ()
+    limits: Limits = Limits()
+    endpoints: dict[str, Endpoint] = {}
+
+
+class ProjectConfig(Table, frozen=True):
+    """What a project may set, once the user trusts it."""
+
+    allow: tuple[str, ...] = ()
+
+
+def settings_folder() -> Path:
+    return _home() or platformdirs.user_config_path("forkagent")
+
+
+def data_folder() -> Path:
+    return _home() or platformdirs.user_data_path("forkagent")
+
+
+def _home() -> Path | None:
+    home = os.environ.get("FORKAGENT_HOME")
+    return Path(home).expanduser().resolve() if home else None
+
+
+def examples_folder() -> Path:
+    """The shipped recordings: inside an installed package, and beside it in a checkout."""
+    package = Path(__file__).resolve().parent
+    return package / "examples" if (package / "examples").is_dir() else package.parent / "sessions"
+
+
+def load_config() -> Config:
+    return _load(settings_folder() / "config.toml", Config)
+
+
+def load_project_config(folder: Path) -> ProjectConfig:
+    return _load(folder / PROJECT_FOLDER / "config.toml", ProjectConfig)
+
+
+def _load(path: Path, shape: type[T]) -> T:
+    try:
+        return msgspec.convert(tomllib.loads(path.read_text("utf-8-sig")), shape)
+    except (FileNotFoundError, NotADirectoryError):
+        return shape()
+    except msgspec.ValidationError as error:
+        raise BadInputError(f"{path}: {_explain(str(error))}.") from None
+    except (OSError, ValueError, RecursionError) as error:
+        raise BadInputError(f"{path} cannot be read as TOML in UTF-8: {error}.") from None
+
+
+def _explain(error: str) -> str:
+    error = error.replace("`$.", "`").replace("Object contains unknown field", "there is no key")
+    keys = [key for table in Table.__subclasses__() for key in table.__struct_fields__]
+    unknown = re.match(r"there is no key `(.*?)`", error)
+    close = difflib.get_close_matches(unknown[1], keys, n=1) if unknown and unknown[1] not in keys else []
+    return f"{error}; the nearest is `{close[0]}`" if close else error
+
+
+def has_anthropic_credentials() -> bool:
+    """Look where the SDK looks, without the seconds that it takes to import."""
+    variables = ("API_KEY", "AUTH_TOKEN", "PROFILE", "FEDERATION_RULE_ID")
+    if any(os.environ.get(f"ANTHROPIC_{name}") for name in variables):
+        return True
+    folder = Path(os.environ.get("ANTHROPIC_CONFIG_DIR") or Path.home() / ".config" / "anthropic")
+    return (folder / "active_config").is_file() or (folder / "configs" / "default.json").is_file()

@@ -1,0 +1,61 @@
+"""What the server's prompt cache is believed to hold, and the stagger that rests on it.
+
+An entry is readable once the request that writes it has begun to answer. Requests sent before then each pay to write
+it again. So a request waits while another is writing a prefix that it could read. This needs no knowledge of forks:
+children, a parent beside its background children, and hand forks in other sessions all meet here by their digests.
+"""
+
+import asyncio
+
+from forkcli.model.history import History
+
+LIFETIME = 300.0
+
+
+class PromptCache:
+    def __init__(self) -> None:
+        self._expiries: dict[bytes, float] = {}
+        self._writers: dict[bytes, asyncio.Event] = {}
+        self._next_sweep = 0.0
+
+    def longest_warm(self, prefixes: list[History]) -> tuple[History, float] | None:
+        """The longest of these that is held, and when it lapses."""
+        now = asyncio.get_running_loop().time()
+        return next(((each, end) for each in prefixes if (end := self._expiries.get(each.digest, 0)) > now), None)
+
+    async def admit(self, prefixes: list[History]) -> "Lease":
+        """Wait until nobody else is writing one of these, longest first, then become the writer of the cold ones."""
+        while True:
+            hit, _ = self.longest_warm(prefixes) or (None, 0)
+            cold = prefixes[: prefixes.index(hit)] if hit else prefixes
+            writer = next((self._writers[each.digest] for each in cold if each.digest in self._writers), None)
+            if writer is None:
+                return Lease(self, cold, hit)
+            await writer.wait()
+
+    def _hold(self, prefixes: list[History], since: float) -> None:
+        if since > self._next_sweep:
+            self._expiries = {digest: end for digest, end in self._expiries.items() if end > since}
+            self._next_sweep = since + LIFETIME
+        self._expiries.update((each.digest, since + LIFETIME) for each in prefixes)
+
+
+class Lease:
+    """The right to write some prefixes. Released unwritten, it passes to one of the requests that wait."""
+
+    def __init__(self, cache: PromptCache, cold: list[History], hit: History | None) -> None:
+        self._cache, self._cold, self._hit = cache, cold, hit
+        self._released = asyncio.Event()
+        self.warm_tokens = hit.tokens if hit else 0
+        cache._writers.update((each.digest, self._released) for each in cold)
+
+    def written(self, sent_at: float) -> None:
+        """The answer has begun. An entry's life counts from the request's start; shorter entries are not renewed."""
+        self._cache._hold([*self._cold, self._hit] if self._hit else self._cold, sent_at)
+        self.release()
+
+    def release(self) -> None:
+        if not self._released.is_set():
+            self._released.set()
+            for each in self._cold:
+                del self._cache._writers[each.digest]

@@ -1,0 +1,149 @@
+"""From a model's name to the server that runs it."""
+
+import asyncio
+import importlib
+import os
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from msgspec import structs
+
+from forkcli import config
+from forkcli.config import Endpoint
+from forkcli.model import local
+from forkcli.model.cache import PromptCache
+from forkcli.model.catalog import FREE, MODELS, Spec, spec_of
+from forkcli.model.throttle import Throttle
+from forkcli.protocol.errors import BadInputError
+
+if TYPE_CHECKING:
+    from forkcli.model.transport import Transport
+
+PRESETS = {
+    "ollama": Endpoint(url="http://127.0.0.1:11434", context=4096, price=FREE),
+    "lmstudio": Endpoint(url="http://127.0.0.1:1234", context=4096, price=FREE),
+    "llamacpp": Endpoint(url="http://127.0.0.1:8080", model="default", price=FREE),
+    "vllm": Endpoint(url="http://127.0.0.1:8000", price=FREE),
+    "openrouter": Endpoint(url="https://openrouter.ai/api", key_variable="OPENROUTER_API_KEY"),
+}
+_UNSUPPORTED = {
+    "Bedrock": ("bedrock", "anthropic.", "us.anthropic.", "eu.anthropic.", "global.anthropic.", "arn:aws"),
+    "Vertex": ("vertex",),
+}
+_ANTHROPIC = Endpoint()
+
+
+@dataclass(eq=False)
+class Route:
+    """A model on a server that is ready for requests."""
+
+    model: str  # as the server knows it
+    spec: Spec
+    transport: "Transport"
+    throttle: Throttle
+    cache: PromptCache = field(default_factory=PromptCache)
+
+
+class Routes:
+    """Shared by all the sessions of a process, as are the connections and the limit on calls at once."""
+
+    def __init__(self, endpoints: dict[str, Endpoint], concurrency: int) -> None:
+        self.endpoints = PRESETS | {name: _over_preset(name, each) for name, each in endpoints.items()}
+        self.slots = asyncio.Semaphore(concurrency)
+        self._concurrency = concurrency
+        self._routes: dict[str, Route] = {}
+        self._servers: dict[Endpoint, tuple[Transport, Throttle]] = {}
+        self._engines: list[local.Engine] = []
+        self._opening = asyncio.Lock()
+
+    def names(self) -> list[str]:
+        return [*MODELS, "local", "local:tiny", *(name + ":" * (not e.model) for name, e in self.endpoints.items())]
+
+    def check(self, name: str) -> None:
+        """Raise if this machine cannot run the model. It sends nothing."""
+        if local.is_local(name):
+            if not local.resolve(name).fetched():
+                raise BadInputError(f"The model {name} is not on this machine. Fetch it by passing `--model {name}`.")
+            return
+        endpoint, model = self._endpoint(name)
+        if not model:
+            raise BadInputError(f"Say which of that server's models to use: `--model {name.rstrip(':')}:MODEL`.")
+        if endpoint is _ANTHROPIC and not config.has_anthropic_credentials():
+            raise BadInputError(f"{name} needs ANTHROPIC_API_KEY. Set it, or choose another, as `--model local:tiny`.")
+        if endpoint.key_variable and not os.environ.get(endpoint.key_variable):
+            raise BadInputError(f"{name} needs a key in {endpoint.key_variable}, which is not set.")
+
+    def spec(self, name: str) -> Spec:
+        if name in self._routes:
+            return self._routes[name].spec
+        if local.is_local(name):
+            return Spec(context=8192, price=FREE)  # until the engine says
+        endpoint, model = self._endpoint(name)
+        given = {key: value for key in ("context", "max_output", "price") if (value := getattr(endpoint, key))}
+        return replace(spec_of(model), **given, **({"long_price": None} if endpoint.price else {}))
+
+    def is_anthropic(self, name: str) -> bool:
+        return not local.is_local(name) and self._endpoint(name)[0] is _ANTHROPIC and self.spec(name).claude
+
+    async def open(self, name: str) -> Route:
+        if name not in self._routes:
+            async with self._opening:
+                if name not in self._routes:
+                    self.check(name)
+                    self._routes[name] = await (self._open_local if local.is_local(name) else self._open_remote)(name)
+        return self._routes[name]
+
+    async def close(self) -> None:
+        for transport in {route.transport for route in self._routes.values()}:
+            await transport.close()
+        for engine in self._engines:
+            await engine.close()
+
+    def _endpoint(self, name: str) -> tuple[Endpoint, str]:
+        server, _, model = name.partition(":")
+        if endpoint := self.endpoints.get(server):
+            return endpoint, model or endpoint.model
+        for service, starts in _UNSUPPORTED.items():
+            if name.lower().startswith(starts):
+                raise BadInputError(f"{service} is not supported. Use Anthropic's API or a server that speaks Messages.")
+        return _ANTHROPIC, name
+
+    async def _open_remote(self, name: str) -> Route:
+        endpoint, model = self._endpoint(name)
+        if endpoint not in self._servers:
+            # Another server never gets Anthropic's key: with no key of its own it gets a dummy.
+            key = None if endpoint is _ANTHROPIC else os.environ.get(endpoint.key_variable, "none").strip()
+            # OpenRouter sends all requests with one such id to the provider that holds their cache.
+            headers = {} if endpoint is _ANTHROPIC else {"x-session-id": os.urandom(8).hex()}
+            key_name = "ANTHROPIC_API_KEY" if endpoint is _ANTHROPIC else endpoint.key_variable or "`key_variable`"
+            transport = await _transport(endpoint.url or None, key, key_name, headers)
+            self._servers[endpoint] = transport, Throttle(endpoint.concurrency or self._concurrency)
+        return Route(model, self.spec(name), *self._servers[endpoint])
+
+    async def _open_local(self, name: str) -> Route:
+        importing = asyncio.create_task(import_sdk())
+        engine = await local.Engine.start(local.resolve(name), config.data_folder() / "logs")
+        self._engines.append(engine)
+        await importing
+        spec = Spec(context=engine.context, max_output=engine.context // 4, price=FREE)
+        return Route(name, spec, await _transport(engine.url, engine.key, "the engine", {}), Throttle(self._concurrency))
+
+
+async def import_sdk() -> None:
+    """In a thread, so that the screen stays alive."""
+    await asyncio.to_thread(importlib.import_module, "forkcli.model.transport")
+
+
+async def _transport(url: str | None, key: str | None, key_name: str, headers: dict[str, str]) -> "Transport":
+    await import_sdk()
+    from forkcli.model.transport import Transport
+
+    return Transport(url, key, key_name, headers)
+
+
+def _over_preset(name: str, endpoint: Endpoint) -> Endpoint:
+    preset = PRESETS.get(name, Endpoint())
+    merged = Endpoint(**{key: getattr(endpoint, key) or getattr(preset, key) for key in Endpoint.__struct_fields__})
+    if not merged.url.startswith(("http://", "https://")):
+        raise BadInputError(f"config.toml: `endpoints.{name}.url` must start with http:// or https://.")
+    return structs.replace(merged, url=merged.url.rstrip("/").removesuffix("/v1"))

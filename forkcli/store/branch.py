@@ -1,0 +1,52 @@
+"""The records of a new session that starts from part of another."""
+
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from forkcli.protocol.errors import BadInputError
+from forkcli.protocol.records import FORMAT, MAIN, Born, Header, Message, Record, Setup, Snapshot, Source
+from forkcli.protocol.session import Agent, Session
+from forkcli.store import index
+
+
+def opening(folder: Path, setup: Setup, source: Source | None = None, tree: str = "") -> list[Record]:
+    header = Header(format=FORMAT, id=index.new_id(), folder=str(folder), model=setup.model, source=source)
+    return [header, setup, Born(agent=MAIN, setup=setup.id, tree=tree)]
+
+
+def messages_up_to(session: Session, agent: Agent, at: int) -> list[Message]:
+    """Messages 1 to `at` of the agent's path, where -1 is the last."""
+    path = session.path(agent)
+    if abs(at) > len(path):
+        raise BadInputError(
+            f"There is no message {at}: agent {agent.id} of session {session.header.id} has {len(path)}. "
+            "`forkagent show` numbers them."
+        )
+    return path[: at if at >= 0 else len(path) + at + 1]
+
+
+def branch(session: Session, agent: Agent, at: int, folder: Path, *, batch: str = "", tree: str = "") -> list[Record]:
+    """The messages keep their numbers and content, so that the branch reads the source's cache. Nothing else is kept."""
+    kept = messages_up_to(session, agent, at)
+    setup = session.setups[kept[-1].setup] if kept and kept[-1] is not agent.head else agent.setup
+    source = Source(session=session.header.id, at=len(kept), agent=agent.id, batch=batch)
+    records = opening(folder, setup, source, tree)
+    records += [session.setups[name] for name in dict.fromkeys(each.setup for each in kept) if name != setup.id]
+    files = tree
+    for number, message in enumerate(kept, 1):
+        if (then := session.snapshots.get(message.id, files)) != files:
+            records.append(Snapshot(agent=MAIN, tree=(files := then), time=message.time))
+        records.append(
+            replace(
+                message,
+                id=number,
+                parent=number - 1 or None,
+                agent=MAIN,
+                kind="results" if message.kind == "handover" else message.kind,
+                keep_from=session.numbers.get(message.keep_from or 0),
+                collects=(),
+                takes=(),
+            )
+        )
+    return [*records, Snapshot(agent=MAIN, tree=tree)] if tree and tree != files else records

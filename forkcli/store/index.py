@@ -1,0 +1,95 @@
+"""The sessions on this machine, and the ways that a user names one."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from forkcli import config
+from forkcli.protocol.errors import BadInputError
+from forkcli.protocol.records import Header
+from forkcli.store import reader
+
+_HEADER = msgspec.json.Decoder(Header)
+_HEADER_BYTES = 4096
+
+
+@dataclass(slots=True)
+class Listing:
+    location: str
+    header: Header
+    modified: float
+
+    @property
+    def path(self) -> Path:
+        return Path(self.location)
+
+
+def sessions_folder() -> Path:
+    return config.data_folder() / "sessions"
+
+
+def state_folder(session: str) -> Path:
+    """What this machine keeps for a session outside its file."""
+    return config.data_folder() / "state" / session
+
+
+def new_id() -> str:
+    return os.urandom(5).hex()
+
+
+def path_of(session: str) -> Path:
+    return sessions_folder() / f"{session}.json"
+
+
+def listings() -> Iterator[Listing]:
+    """Newest first. Only each file's first record is read."""
+    for modified, location in sorted(_files(), reverse=True):
+        try:
+            yield Listing(location, _header(location), modified)
+        except (OSError, BadInputError):
+            continue
+
+
+def latest(folder: Path, *, skip_fresh_forks: bool = False) -> Path:
+    for listing in listings():
+        header = listing.header
+        fresh_fork = header.source is not None and not header.source.format and not header.resumed
+        if header.folder == str(folder) and not (skip_fresh_forks and fresh_fork):
+            return listing.path
+    raise BadInputError(f"There is no session for {folder} yet. Start one with `forkagent chat`, or name one.")
+
+
+def find(name: str) -> Path:
+    """The file for a path, an id, the unique start of an id, or a session's name."""
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 (the Path method raises on an unknown user)
+    if not name or os.path.lexists(path):
+        return path.resolve()
+    if "/" in name or name.endswith((".json", ".jsonl")):
+        raise BadInputError(f"There is no file {name}. `forkagent list` shows the saved sessions.")
+    found = [Path(location) for _, location in _files() if location.rpartition("/")[2].startswith(name)]
+    found = found or [listing.path for listing in listings() if listing.header.name == name]
+    if not found:
+        raise BadInputError(f"No session or file is called {name!r}. `forkagent list` shows the saved sessions.")
+    if len(found) > 1:
+        ids = ", ".join(sorted(path.stem for path in found)[:5])
+        raise BadInputError(f"{name!r} fits {len(found)} sessions ({ids}). Give more of the id.")
+    return found[0]
+
+
+def _files() -> Iterator[tuple[float, str]]:
+    if sessions_folder().is_dir():
+        with os.scandir(sessions_folder()) as entries:
+            yield from ((e.stat().st_mtime, e.path) for e in entries if e.name.endswith(".json") and e.is_file())
+
+
+def _header(location: str) -> Header:
+    descriptor = os.open(location, os.O_RDONLY)
+    try:
+        return _HEADER.decode(os.read(descriptor, _HEADER_BYTES)[2:].partition(b",\n")[0])
+    except (msgspec.DecodeError, UnicodeError):  # saved again by some other program
+        return reader.read(Path(location)).session.header
+    finally:
+        os.close(descriptor)

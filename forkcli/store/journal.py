@@ -1,0 +1,176 @@
+"""The one way to change a session: an event is saved, folded in, and then shown to the listeners."""
+
+import contextlib
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, get_args
+
+import msgspec
+from msgspec.structs import replace
+
+from forkcli.protocol.blocks import Block
+from forkcli.protocol.errors import BadInputError, SaveError
+from forkcli.protocol.events import Listener, Note
+from forkcli.protocol.records import Event, Kind, MapOrder, Message, Record, Setup, Switch
+from forkcli.protocol.session import Agent, Session
+from forkcli.store import reader
+from forkcli.store.file import SessionFile
+
+TITLE_LENGTH = 200
+_RECORD_TYPES = frozenset(get_args(Record))
+
+
+class Journal:
+    """A record that cannot be written waits in memory, and is tried again with the next."""
+
+    def __init__(self, file: SessionFile, session: Session) -> None:
+        self.session = session
+        self._file = file
+        self._unwritten: list[bytes] = []
+        self._failure: OSError | None = None
+        self._listeners: list[Listener] = []
+        self._unheard: list[Note] = []
+
+    @classmethod
+    def create(cls, path: Path, records: list[Record]) -> "Journal":
+        """A new session. Its file appears with the first thing that is worth keeping, or at `save`."""
+        journal = cls(SessionFile(path), Session())
+        journal._unwritten = list(_lines(records, journal.session))
+        return journal
+
+    @classmethod
+    def open(cls, path: Path) -> "Journal":
+        file = SessionFile(path)
+        try:
+            file.lock()
+            saved = reader.read(path)
+            if saved.damaged:
+                original = shutil.copy2(path, path.with_name(f"{path.name}.damaged"))
+                saved.warnings.append(f"The file as it was found is kept at {original}.")
+            if not saved.tidy:
+                file.rewrite(_lines(saved.records, Session()))
+        except BaseException as error:
+            file.close()
+            if isinstance(error, OSError):
+                raise BadInputError(f"{path} cannot be opened for writing: {error.strerror}.") from None
+            raise
+        journal = cls(file, saved.session)
+        for warning in saved.warnings:
+            journal.warn(warning)
+        return journal
+
+    @property
+    def path(self) -> Path | None:
+        return self._file.path if self._file.is_open or self._file.path.exists() else None
+
+    def listen(self, listener: Listener) -> Callable[[], None]:
+        """Follow events until the returned function is called. The first listener gets the notes made before it."""
+        self._listeners.append(listener)
+        while self._unheard:
+            listener(self._unheard.pop(0))
+        return lambda: self._listeners.remove(listener)
+
+    def emit(self, event: Event) -> None:
+        if type(event) in _RECORD_TYPES:
+            self._unwritten.append(_line(event, self.session))
+            self.session.apply(event)
+            if self._file.is_open or self._titled(event):
+                self._flush()
+        elif isinstance(event, Note) and not self._listeners:
+            self._unheard.append(event)
+        for listener in self._listeners:
+            listener(event)
+
+    def warn(self, text: str) -> None:
+        self.emit(Note(text=text, level="warning"))
+
+    def say(self, agent: Agent, kind: Kind, content: Iterable[Block], **details: Any) -> Message:
+        """Add a message after the agent's latest."""
+        message = Message(
+            id=self.session.next_message_id,
+            parent=agent.head.id if agent.head else None,
+            agent=agent.id,
+            kind=kind,
+            setup=agent.setup.id,
+            content=tuple(content),
+            **details,
+        )
+        self.emit(message)
+        return message
+
+    def register(self, setup: Setup) -> str:
+        if setup.id not in self.session.setups:
+            self.emit(setup)
+        return setup.id
+
+    def switch(self, agent: Agent, setup: Setup) -> None:
+        if setup.id != agent.setup.id:
+            self.emit(Switch(agent=agent.id, setup=self.register(setup)))
+
+    def amend(self, **changes: Any) -> None:
+        """Change the first record. This rewrites the file, so it is for rare things."""
+        header = replace(self.session.header, **changes)
+        if header == self.session.header:
+            return
+        try:
+            if self._file.is_open:
+                self._file.replace_first(msgspec.json.encode(header))
+            else:
+                self._unwritten[0] = msgspec.json.encode(header)
+        except OSError as error:
+            raise self._save_error(error) from None
+        self.session.apply(header)
+
+    def save(self) -> None:
+        """Write all that waits, or raise. No request is sent and no tool runs unless this has passed."""
+        if self._unwritten:
+            self._flush()
+        if self._failure:
+            raise self._save_error(self._failure)
+
+    def close(self) -> None:
+        with contextlib.closing(self._file):
+            if self._failure:
+                self.save()
+
+    def _titled(self, event: Event) -> bool:
+        if isinstance(event, MapOrder):
+            title = f"map: {event.terms.stages[0]}"
+        elif isinstance(event, Message) and event.kind in ("prompt", "task"):
+            title = event.text
+        else:
+            return False
+        self.amend(title=" ".join(title[: 2 * TITLE_LENGTH].split())[:TITLE_LENGTH])
+        return True
+
+    def _flush(self) -> None:
+        try:
+            (self._file.append if self._file.is_open else self._file.rewrite)(self._unwritten)
+            self._unwritten, self._failure = [], None
+        except OSError as error:
+            self._failure = error
+
+    def _save_error(self, error: OSError) -> SaveError:
+        return SaveError(
+            f"The session cannot be saved to {self._file.path}: {error.strerror}. "
+            "What was saved before is intact; mend that, then go on."
+        )
+
+
+def _lines(records: list[Record], session: Session) -> Iterator[bytes]:
+    for record in records:
+        yield _line(record, session)
+        session.apply(record)
+
+
+def _line(record: Event, session: Session) -> bytes:
+    """Encode a record. A result that its `tool_end` record holds is not written a second time."""
+    if isinstance(record, Message) and record.kind in ("results", "handover"):
+        saved = {id(end.result) for end in session.agents[record.agent].ended_calls.values()}
+        content = tuple(
+            {"type": "tool_result", "tool_use_id": block["tool_use_id"]} if id(block) in saved else block
+            for block in record.content
+        )
+        record = replace(record, content=content)
+    return msgspec.json.encode(record)

@@ -1,0 +1,116 @@
+"""Read a session file in any JSON spelling, and salvage a damaged one."""
+
+import gc
+import json
+import re
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from forkcli.protocol.blocks import clean_json
+from forkcli.protocol.errors import BadInputError
+from forkcli.protocol.records import FORMAT, Header, Record
+from forkcli.protocol.session import Session
+from forkcli.store.mend import Mender
+
+MAX_BYTES = 1 << 30
+MAX_NESTING = 200
+
+_DECODER = msgspec.json.Decoder(list[Record])
+_BETWEEN_RECORDS = re.compile(r"[\s,\x00]*")
+_RECORD_START = re.compile(r'\{\s*"type"\s*:\s*"(?:' + "|".join(r.__struct_config__.tag for r in Record.__args__) + ')"')
+
+
+class NotASessionError(BadInputError):
+    """The file is readable, and is something else."""
+
+
+@dataclass
+class Saved:
+    records: list[Record]
+    session: Session
+    warnings: list[str]
+    tidy: bool = False  # a record can be appended to the file as it stands
+    damaged: bool = False  # rewriting it would lose more than a torn last record
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        info = path.stat()
+        if not stat.S_ISREG(info.st_mode):
+            raise BadInputError(f"{path} is not a file. Name a session file; `forkagent list` shows them.")
+        if info.st_size > MAX_BYTES:
+            raise BadInputError(f"{path} has {info.st_size >> 20:,} MB, and the limit is {MAX_BYTES >> 20:,} MB.")
+        return path.read_bytes()
+    except OSError as error:
+        raise BadInputError(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def read(path: Path) -> Saved:
+    return parse(read_bytes(path), str(path))
+
+
+def parse(data: bytes, name: str) -> Saved:
+    # Nothing made here is garbage, and collecting would take as long as the reading.
+    gc.disable()
+    try:
+        return _parse(data, name)
+    except RecursionError:
+        raise BadInputError(f"{name} is nested too deeply to be a session (over {MAX_NESTING} levels).") from None
+    finally:
+        gc.enable()
+
+
+def _parse(data: bytes, name: str) -> Saved:
+    try:
+        records, lost, torn = _DECODER.decode(data), 0, False
+        tidy = data.startswith(b"[\n{") and data.endswith(b"}\n]\n") and data.count(b"\n") == len(records) + 2
+    except (msgspec.DecodeError, UnicodeError):
+        records, lost, torn = _salvage(data.decode(json.detect_encoding(data), "replace").strip(), name)
+        tidy = False
+    if not records or not isinstance(header := records[0], Header):
+        if not any(record.__struct_config__.tag in ("setup", "agent") for record in records):
+            raise NotASessionError(f"{name} is not a forkagent session: it does not start with a session record.")
+        header, lost = Header(format=FORMAT, id="recovered", folder=""), lost or 1
+    if header.format > FORMAT:
+        raise BadInputError(f"{name} has format {header.format}, from a newer forkagent. Upgrade to open it.")
+    mender = Mender(header, records)
+    warnings = [f"The last record of {name} was cut short, and is left out."] if torn else []
+    if lost or mender.faults:
+        faults = [f"{lost} unreadable records"] * bool(lost) + list(mender.faults)
+        warnings.append(f"{name} is damaged ({'; '.join(faults[:4])}). The rest is recovered.")
+    return Saved(mender.records, mender.session, warnings, tidy and not warnings, bool(lost or mender.faults))
+
+
+def _salvage(text: str, name: str) -> tuple[list[Record], int, bool]:
+    """The readable records, how many others there were, and whether the last was torn."""
+    if not text:
+        raise BadInputError(f"{name} is empty.")
+    records: list[Record] = []
+    lost, torn = 0, False
+    for value in _values(text) if text.startswith("[") else ():
+        lost += torn
+        torn = value is None
+        try:
+            records += [] if torn else [msgspec.convert(clean_json(value), Record)]
+        except msgspec.ValidationError:
+            lost += 1
+        if not records and lost > 3:
+            break
+    return records, lost, torn
+
+
+def _values(text: str) -> Iterator[object]:
+    """The elements of a JSON array, with None for each stretch that cannot be parsed."""
+    decoder, position = json.JSONDecoder(parse_constant=lambda _: None), 1
+    while (position := _BETWEEN_RECORDS.match(text, position).end()) < len(text) - text.endswith("]"):  # type: ignore[union-attr]
+        try:
+            value, position = decoder.raw_decode(text, position)
+            yield value
+        except ValueError:
+            yield None
+            start = _RECORD_START.search(text, position + 1)
+            position = start.start() if start else len(text)
