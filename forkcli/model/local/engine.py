@@ -38,7 +38,7 @@ class Engine:
         assert process.stdin and process.stdout
         try:
             # The key goes through the pipe, since any user can read a command line.
-            order = {"path": str(path), "tiny": model.tiny, "key": key}
+            order = {"path": str(path), "tiny": model.tiny, "key": key, "folder": str(log.parent)}
             process.stdin.write(json.dumps(order).encode() + b"\n")
             ready = await process.stdout.readline()
             if not ready:

@@ -9,7 +9,7 @@ from typing import Any
 from filelock import FileLock
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
-from tqdm import tqdm
+from tqdm import tqdm  # type: ignore[import-untyped]
 
 from forkcli.model.local.cache import hub_cache
 from forkcli.model.local.catalog import Progress
