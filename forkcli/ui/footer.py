@@ -1,0 +1,41 @@
+"""The row under the prompt."""
+
+from rich.text import Text
+
+from forkcli.protocol.records import MAIN
+from forkcli.protocol.session import Session
+from forkcli.ui import figures
+from forkcli.ui.lines import ACCENT, BAD, GOOD, GUTTER, HEED, QUIET, spread, styled
+from forkcli.ui.text import one_line
+
+MODES = {
+    "ask": ("ask first", QUIET),
+    "edits": ("accept edits", GOOD),
+    "plan": ("plan only", ACCENT),
+    "yes": ("approve all", BAD),
+}
+CROWDED = 0.75  # of the context
+
+
+def footer(session: Session, mode: str, window: int, keys: Text, width: int) -> Text:
+    facts = [styled(*MODES[mode])]
+    if main := session.agents.get(MAIN):
+        names = [main.setup.model, main.setup.effort, main.role.name if main.role else None]
+        facts.insert(0, styled(one_line(" ".join(filter(None, names)), 40), QUIET))
+        if used := context_used(session):
+            style = HEED if used > CROWDED * window else QUIET
+            facts.append(styled(f"{figures.share(used / max(window, 1))} context", style))
+        usage, cost = main.tree_bill.usage, main.tree_bill.cost_usd
+        if usage.prompt_tokens:
+            facts.append(styled("cost unknown" if cost is None else figures.dollars(cost), QUIET))
+            facts.append(styled(f"{figures.share(usage.cached_share)} cached", QUIET))
+    row = Text(" " * GUTTER) + styled(" · ", QUIET).join(facts)
+    return spread(row, keys, width) if row.cell_len + keys.cell_len + 2 <= width else row
+
+
+def context_used(session: Session) -> int:
+    """The size of main's context at its last reply; 0 if a summary has replaced that since."""
+    for message in session.back_from(session.main.head):
+        if message.tokens or message.kind == "summary":
+            return message.tokens or 0
+    return 0

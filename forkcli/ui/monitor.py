@@ -1,0 +1,97 @@
+"""The live view without a prompt: one chat as the REPL shows it, or several as the branches of one tree."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
+from functools import partial
+from typing import TYPE_CHECKING
+
+from prompt_toolkit.key_binding import KeyBindings, merge_key_bindings
+from prompt_toolkit.keys import Keys
+from rich.text import Text
+
+from forkcli.protocol.events import Note
+from forkcli.protocol.records import Event, Message
+from forkcli.protocol.session import Agent
+from forkcli.ui import figures, tree
+from forkcli.ui.lines import ACCENT, GUTTER, QUIET, hints, numbered, styled
+from forkcli.ui.question import Questions
+from forkcli.ui.screen import Frame, Screen, has_keys
+from forkcli.ui.transcript import TREE_ROWS
+from forkcli.ui.view import View
+
+if TYPE_CHECKING:
+    from forkcli.host.approval import Approvals
+    from forkcli.runtime import Chat
+
+
+class Monitor:
+    def __init__(self, chats: list[Chat], approvals: Approvals) -> None:
+        self._chats, self._approvals = chats, approvals
+        self._view = View(chats[0].session, answers=False)
+        self._names: dict[Agent, tuple[str, str]] = {}
+        self._questions = Questions(approvals)
+        self._keys = has_keys()
+        bindings = KeyBindings()
+        bindings.add(Keys.Any)(lambda _: self._questions.wait_again())
+        for key in ("escape", "c-c"):
+            bindings.add(key, eager=True)(lambda _: self._interrupt())
+        bindings.add("c-z")(lambda _: self._screen.suspend())
+        both = merge_key_bindings([bindings, self._questions.bindings()])
+        self._screen: Screen = Screen(sys.stderr, self._take, self._draw, both)
+
+    @asynccontextmanager
+    async def shown(self) -> AsyncIterator[None]:
+        with ExitStack() as stack:
+            for number, chat in enumerate(self._chats, 1):
+                prompts = (
+                    each.text for each in chat.session.back_from(chat.session.main.head) if each.kind == "prompt"
+                )
+                self._names[chat.session.main] = f"branch {number}", next(prompts, "")
+                stack.callback(chat.listen(partial(self._hear, chat)))
+            stack.callback(setattr, self._approvals, "on_change", self._approvals.on_change)
+            self._approvals.on_change = self._screen.refresh
+            async with self._screen.shown():
+                try:
+                    yield
+                finally:
+                    if len(self._chats) > 1:
+                        self._view.transcript.add(lambda width: self._branches(width, 2 * TREE_ROWS, None))
+                    self._view.transcript.pad()
+
+    def _interrupt(self) -> None:
+        for chat in self._chats:
+            chat.interrupt(everything=True)
+
+    def _hear(self, chat: Chat, event: Event) -> None:
+        if len(self._chats) == 1 or isinstance(event, Note):
+            self._view.apply(event)
+        else:
+            self._view.activities.apply(chat.session, event)
+            if isinstance(event, Message) and event.kind == "prompt":
+                self._names[chat.session.main] = self._names[chat.session.main][0], event.text
+        self._screen.refresh()
+
+    def _take(self, width: int, height: int) -> list[Text]:
+        return [*self._view.transcript.take(width), *self._questions.take(width, height - 2)]
+
+    def _draw(self, width: int, height: int) -> Frame:
+        question = self._questions.rows(width)
+        height -= len(question)
+        if len(self._chats) == 1:
+            live = self._view.live(width, height, time.time())
+        else:
+            live = [Text(), *numbered(None, self._branches(width - GUTTER, height - 2, time.time()))]
+        costs = [chat.session.main.tree_bill.cost_usd for chat in self._chats]
+        spent = "" if None in costs or not any(costs) else f" · {figures.dollars(sum(filter(None, costs)))} so far"
+        keys = hints(("esc" if self._keys else "ctrl+c", "stop")) + styled(spent, QUIET)
+        return Frame([*live, *question], numbered(None, [keys]), moving=True)
+
+    def _branches(self, width: int, height: int, now: float | None) -> list[Text]:
+        mains = list(self._names)
+        title = Text.assemble(("◆ ", ACCENT), ("fork", "bold"), f" {len(mains)} branches")
+        title.append(f" · {tree.tally(mains)}", QUIET)
+        return [title, *tree.Tree(width, self._view.activities, now, names=self._names).rows(mains, max(height, 1))]

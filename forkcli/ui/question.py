@@ -1,0 +1,147 @@
+"""The approval question on screen. It takes keys only once it is plain that they are meant for it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from prompt_toolkit.filters import Condition
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from rich.text import Text
+
+from forkcli.protocol.records import MAIN
+from forkcli.ui.calls import diff_rows
+from forkcli.ui.lines import ACCENT, GUTTER, HEED, QUIET, fold, styled, wrap
+from forkcli.ui.text import one_line, verbatim
+
+if TYPE_CHECKING:
+    from forkcli.host.approval import Approvals, Question
+
+QUIET_SECONDS = 0.6  # a question must be in view, with no key pressed, for this long
+_LABELS = {"yes": "Yes", "always": "Always allow", "no": "No", "why": "No, and say why"}
+
+
+class Questions:
+    """`typing` says whether keys now belong to something else. `explain` asks the user for a reason to refuse."""
+
+    def __init__(
+        self,
+        approvals: Approvals,
+        typing: Callable[[], bool] = bool,
+        explain: Callable[[Question], None] | None = None,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._approvals, self._typing, self._explain, self._clock = approvals, typing, explain, clock
+        self._shown: Question | None = None
+        self._printed = False  # its detail was too long for the live area, and went to scrollback
+        self._quiet_since = 0.0
+        self._choice = 0
+        self.focused = False  # the user has moved to it, away from a draft
+
+    @property
+    def open(self) -> bool:
+        """Whether the question in view is still the one to answer."""
+        return bool(self._approvals.pending) and self._approvals.pending[0] is self._shown
+
+    @property
+    def armed(self) -> bool:
+        settled = self._clock() - self._quiet_since >= QUIET_SECONDS
+        return self.open and settled and (self.focused or not self._typing())
+
+    @property
+    def arming(self) -> bool:
+        # A little longer than the wait itself, so that a last frame shows its end.
+        return self.open and self._clock() - self._quiet_since < QUIET_SECONDS + 0.2
+
+    def wait_again(self) -> None:
+        self._quiet_since, self.focused = self._clock(), False
+
+    def focus(self) -> None:
+        self._quiet_since, self.focused = 0.0, True
+
+    def take(self, width: int, height: int) -> list[Text]:
+        """Move on to the first pending question. Returns its detail for scrollback, if it is too long to stay live."""
+        question = next(iter(self._approvals.pending), None)
+        if question is not self._shown:
+            self._shown, self._printed, self._choice = question, False, 0
+            self.wait_again()
+        if question is None or self._printed or len(self.rows(width)) <= height:
+            return []
+        self._printed = True
+        return _barred([*self._title(question, width - GUTTER), *_detail(question, width - GUTTER)])
+
+    def rows(self, width: int) -> list[Text]:
+        if not (question := self._shown):
+            return []
+        width -= GUTTER
+        detail = [styled("(shown in full above)", QUIET)] if self._printed else _detail(question, width)
+        return _barred([*self._title(question, width), *detail, *self._options(question, width)])
+
+    def bindings(self) -> KeyBindings:
+        bindings = KeyBindings()
+        armed = Condition(lambda: self.armed)
+
+        def pick(event: KeyPressEvent) -> None:
+            choices = self._choices()
+            index = {"y": 0, "n": choices.index("no")}.get(event.data, self._choice)
+            index = int(event.data) - 1 if event.data.isdigit() else index
+            if index < len(choices):
+                self._answer(choices[index])
+
+        def move(step: int) -> Callable[[KeyPressEvent], None]:
+            def handle(_: KeyPressEvent) -> None:
+                self._choice = (self._choice + step) % len(self._choices())
+
+            return handle
+
+        for key in ("enter", "y", "n", "1", "2", "3", "4"):
+            bindings.add(key, filter=armed)(pick)
+        for key, step in (("left", -1), ("up", -1), ("right", 1), ("down", 1)):
+            bindings.add(key, filter=armed)(move(step))
+        return bindings
+
+    def _choices(self) -> list[str]:
+        always = self._shown is not None and self._shown.rule is not None
+        return ["yes", *["always"] * always, "no", *["why"] * (self._explain is not None)]
+
+    def _answer(self, choice: str) -> None:
+        assert self._shown
+        self.wait_again()
+        if choice == "why" and self._explain:
+            self._explain(self._shown)
+        else:
+            self._approvals.answer(self._shown, "yes" if choice == "yes" else "always" if choice == "always" else "no")
+
+    def _title(self, question: Question, width: int) -> list[Text]:
+        asker = MAIN if question.agent == MAIN else f"child {one_line(question.agent)}"
+        title = Text.assemble((asker, f"bold {ACCENT}"), "  ", (verbatim(question.title).replace("\n", "␊"), "bold"))
+        waiting = len(self._approvals.pending) - 1
+        return fold(title.append(f"  {waiting} more waiting" if waiting > 0 else "", QUIET), width)
+
+    def _options(self, question: Question, width: int) -> list[Text]:
+        armed = self.armed
+        options = []
+        for index, choice in enumerate(self._choices()):
+            rule = f" {verbatim(str(question.rule))}".replace("\n", "␊") if choice == "always" else ""
+            style = QUIET if not armed else f"reverse {ACCENT}" if index == self._choice else ""
+            options.append(styled(f" {index + 1} {_LABELS[choice]}{rule} ", style))
+        if self._typing() and not self.focused and self._explain:
+            options.append(styled(" tab to answer", HEED))
+        rows = [options[0]]
+        for option in options[1:]:
+            if rows[-1].cell_len + option.cell_len < width:
+                rows[-1] = Text.assemble(rows[-1], " ", option)
+            else:
+                rows += fold(option, width)
+        return rows
+
+
+def _detail(question: Question, width: int) -> list[Text]:
+    if not question.detail.strip():
+        return []
+    return diff_rows(question.detail, width) if question.is_diff else wrap(verbatim(question.detail), width)
+
+
+def _barred(rows: list[Text]) -> list[Text]:
+    return [Text(), *(styled("  ▌ ", HEED) + row for row in rows)]

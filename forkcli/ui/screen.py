@@ -1,0 +1,281 @@
+"""The only writer to the terminal: scrollback, then the live rows, then what prompt-toolkit draws.
+
+Scrollback is the terminal's own and is never erased. A frame is one write, and repaints only the live rows that
+changed. The private names of prompt-toolkit that we use are all in this module.
+"""
+
+import asyncio
+import os
+import signal
+import sys
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass, field
+from typing import Any, TextIO
+
+from prompt_toolkit.application import Application, in_terminal
+from prompt_toolkit.data_structures import Size
+from prompt_toolkit.formatted_text import ANSI
+from prompt_toolkit.input import Input, create_pipe_input
+from prompt_toolkit.key_binding import KeyBindingsBase
+from prompt_toolkit.layout import AnyContainer, FormattedTextControl, HSplit, Layout, Window
+from prompt_toolkit.output.vt100 import Vt100_Output
+from prompt_toolkit.styles import Style
+from rich.text import Text
+
+from forkcli.ui.keyboard import Keyboard
+from forkcli.ui.lines import BAD, ansi, fit, is_terminal, styled
+from forkcli.ui.text import one_line
+
+FRAME_SECONDS = 1 / 20  # the least time between frames
+TICK_SECONDS = 0.1  # for spinners and clocks
+ESCAPE_SECONDS = 0.05
+NARROWEST = 20  # below this, the terminal wraps scrollback itself
+
+_STYLE = Style.from_dict({"mark": "ansicyan bold", "quiet": "dim", "prompt.search": "dim"})
+
+
+@dataclass
+class Frame:
+    live: list[Text] = field(default_factory=list)
+    footer: list[Text] = field(default_factory=list)
+    moving: bool = False  # it changes with time alone
+
+
+class _Output(Vt100_Output):
+    held = False
+
+    def flush(self) -> None:
+        if not self.held:
+            super().flush()
+
+
+class _Application(Application[None]):
+    resized: Callable[[], None]
+
+    def _on_resize(self) -> None:
+        self.resized()
+
+
+def has_keys() -> bool:
+    """Whether standard input is a terminal that this process may read."""
+    return is_terminal(sys.stdin) and os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
+
+
+@contextmanager
+def _keys() -> Iterator[Input]:
+    if has_keys():
+        yield Keyboard(sys.stdin)
+    else:
+        with create_pipe_input() as silence:
+            yield silence
+
+
+class Screen:
+    """`take` gives the rows that are new for scrollback, and `draw` the rest. Both get the live area's size."""
+
+    def __init__(
+        self,
+        stream: TextIO,
+        take: Callable[[int, int], list[Text]],
+        draw: Callable[[int, int], Frame],
+        bindings: KeyBindingsBase,
+        editor: AnyContainer | None = None,
+    ) -> None:
+        self._take, self._draw, self._bindings, self._editor = take, draw, bindings, editor
+        output = _Output.from_pty(stream, term=os.environ.get("TERM"))
+        assert isinstance(output, _Output)
+        output.enable_cpr = False
+        self._output = output
+        self._size = output.get_size()
+        self._rows: list[tuple[str, int]] = []  # the live rows on screen, and their widths
+        self._footer = ""
+        self._timer: asyncio.TimerHandle | None = None
+        self._painted_at = 0.0
+        self._showing = False
+
+    @asynccontextmanager
+    async def shown(self) -> AsyncIterator[asyncio.Task[None]]:
+        """Hold the terminal. The task that is given ends on `close`, or when the terminal goes away."""
+        with _keys() as keys:
+            self.app = self._application(keys)
+            started = asyncio.Event()
+            task = asyncio.create_task(self._run(started))
+            try:
+                await started.wait()
+                self._showing = not task.done()
+                self._paint()
+                yield task
+            finally:
+                self.close()
+                await task
+
+    def close(self) -> None:
+        if self._showing:
+            self._paint(clear=True)
+            self._showing = False
+        if self.app.is_running and not self.app.is_done:
+            self.app.exit()
+
+    def close_soon(self) -> None:
+        """For use while a frame is being drawn."""
+        asyncio.get_running_loop().call_soon(self.close)
+
+    def refresh(self, delay: float = 0.0) -> None:
+        """Ask for a frame. Any number of calls make one."""
+        if not self._showing:
+            return
+        loop = asyncio.get_running_loop()
+        due = max(loop.time() + delay, self._painted_at + FRAME_SECONDS)
+        if self._timer is None or due < self._timer.when() - 0.005:
+            if self._timer:
+                self._timer.cancel()
+            self._timer = loop.call_at(due, self._paint)
+
+    @asynccontextmanager
+    async def away(self) -> AsyncIterator[None]:
+        """Lend the terminal to something else. What is printed meanwhile waits."""
+        self._paint(clear=True)
+        self._showing = False
+        try:
+            yield
+        finally:
+            self._size, self._showing = self._output.get_size(), self.app.is_running
+            self._paint()
+
+    async def suspend(self) -> None:
+        async with self.away(), in_terminal():
+            os.kill(0, signal.SIGTSTP)
+
+    def clear(self) -> None:
+        with self._one_write():
+            self._erase()
+            self._output.erase_screen()
+            self._output.cursor_goto(0, 0)
+            self._output.write_raw("\r\n")  # tmux copies whatever is erased from the top row into its history
+            self.app._redraw()
+        self.refresh()
+
+    def send(self, code: str) -> None:
+        """Write an escape code of our own that draws nothing."""
+        self._output.write_raw(code)
+        self._output.flush()
+
+    def _application(self, keys: Input) -> _Application:
+        footer = FormattedTextControl(lambda: ANSI(self._footer), focusable=True, show_cursor=False)
+        parts = [self._editor] if self._editor else []
+        # prompt-toolkit never gives rows back, so an empty window takes up what is spare.
+        body = HSplit([*parts, Window(footer, dont_extend_height=True), Window()])
+        app = _Application(
+            Layout(body),
+            style=_STYLE,
+            key_bindings=self._bindings,
+            erase_when_done=True,
+            max_render_postpone_time=None,
+            terminal_size_polling_interval=None,
+            input=keys,
+            output=self._output,
+        )
+        app.ttimeoutlen = ESCAPE_SECONDS
+        app.resized = self._paint
+        app.key_processor.after_key_press += lambda _: self.refresh()
+        return app
+
+    async def _run(self, started: asyncio.Event) -> None:
+        try:
+            await self.app.run_async(started.set, set_exception_handler=False, handle_sigint=False)
+        except EOFError:
+            self._showing = False
+        finally:
+            started.set()
+
+    def _paint(self, *, clear: bool = False) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        if not self._showing:
+            return
+        size = self._output.get_size()
+        printed, frame = self._compose(size)
+        frame = Frame() if clear else frame
+        width = max(size.columns - 1, 1)
+        rows = [(ansi(row), row.cell_len) for row in (fit(row, width) for row in frame.live[-size.rows // 2 :])]
+        footer = "\n".join(ansi(fit(row, width)) for row in frame.footer)
+        moved = bool(printed) or size != self._size or len(rows) != len(self._rows)
+        if moved or rows != self._rows or footer != self._footer:
+            with self._one_write():
+                if moved:
+                    self._erase()
+                    self._output.write_raw("".join(f"{ansi(row)}\r\n" for row in printed))
+                    self._output.disable_autowrap()
+                    self._output.write_raw("".join(f"{row}\r\n" for row, _ in rows))
+                elif rows != self._rows:
+                    self._patch(rows)
+                self._rows, self._size, redraw = rows, size, moved or footer != self._footer
+                self._footer = footer
+                if redraw:
+                    self.app._redraw()
+        self._painted_at = time.monotonic()
+        if frame.moving:
+            self.refresh(TICK_SECONDS)
+
+    def _compose(self, size: Size) -> tuple[list[Text], Frame]:
+        printed: list[Text] = []
+        width = max(size.columns - 1, NARROWEST)
+        # Rows that scroll off cannot be erased, and narrowing can make two of each: so keep to half the screen.
+        height = max(size.rows // 2 - 2, 1)
+        try:
+            printed = self._take(width, height)
+            return printed, self._draw(width, height)
+        except Exception as error:  # the agents must outlive a drawing error
+            return printed, Frame([styled(one_line(f"This could not be drawn: {error!r}"), BAD)])
+
+    @contextmanager
+    def _one_write(self) -> Iterator[None]:
+        self._output.held = True
+        self._output.write_raw("\x1b[?2026h")
+        try:
+            yield
+        finally:
+            self._output.write_raw("\x1b[?2026l")
+            self._output.held = False
+            self._output.flush()
+
+    def _patch(self, rows: list[tuple[str, int]]) -> None:
+        output, cursor = self._output, self.app.renderer._cursor_pos
+        output.disable_autowrap()
+        output.cursor_up(len(rows) + cursor.y)
+        for new, old in zip(rows, self._rows, strict=True):
+            # Erasing all of a row, not just its end, keeps the terminal's idea of its length the same as ours.
+            output.write_raw("\r\n" if new == old else f"\r\x1b[2K{new[0]}\r\n")
+        output.cursor_down(cursor.y)
+        output.cursor_forward(cursor.x)
+        output.enable_autowrap()
+
+    def _erase(self) -> None:
+        """Erase the live rows and the prompt, allowing for how a narrower terminal has wrapped them again."""
+        renderer = self.app.renderer
+        cursor, drawn = renderer._cursor_pos, renderer.last_rendered_screen
+        widths = [width for _, width in self._rows]
+        widths += [_width(drawn.data_buffer[y]) if drawn else 0 for y in range(cursor.y)]
+        columns = self._output.get_size().columns
+        if columns < self._size.columns and _rewraps():
+            on_cursors_row = min(cursor.x, _width(drawn.data_buffer[cursor.y]) - 1) if drawn else 0
+            up = sum(max(-(-width // columns), 1) for width in widths) + max(on_cursors_row, 0) // columns
+        else:
+            up = len(widths)
+        self._output.write_raw("\r")
+        self._output.cursor_up(up)
+        self._output.erase_down()
+        renderer.reset()
+        self._rows = []
+
+
+def _width(row: dict[int, Any]) -> int:
+    return max((x + cell.width for x, cell in row.items() if cell.char.strip()), default=0)
+
+
+def _rewraps() -> bool:
+    """Terminals wrap their rows again when narrowed, except xterm itself and the Linux console."""
+    return "TMUX" in os.environ or not ("XTERM_VERSION" in os.environ or os.environ.get("TERM") == "linux")

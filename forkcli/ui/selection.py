@@ -1,0 +1,19 @@
+"""The child that the user has picked out in the tree."""
+
+from forkcli.protocol.records import MAIN
+from forkcli.protocol.session import Agent
+from forkcli.ui import tree
+from forkcli.ui.view import View
+
+
+class Selection:
+    def __init__(self) -> None:
+        self.agent: Agent | None = None
+
+    def move(self, view: View, step: int) -> None:
+        """Go up or down among the children that are live or, if there are none, all. Above the first is nobody."""
+        agents = tree.everyone(view.roots)
+        if not agents or (self.agent and self.agent not in agents):
+            agents = tree.everyone(view.session.main.children) if MAIN in view.session.agents else []
+        place = agents.index(self.agent) + step if self.agent in agents else min(step, 0)
+        self.agent = agents[min(place, len(agents) - 1)] if agents and place >= 0 else None
