@@ -6,6 +6,7 @@ import json
 import os
 import re
 import secrets
+import shutil
 import sys
 import tempfile
 from dataclasses import dataclass, field
@@ -38,7 +39,7 @@ class Engine:
         assert process.stdin and process.stdout
         try:
             # The key goes through the pipe, since any user can read a command line.
-            order = {"path": str(path), "tiny": model.tiny, "key": key, "folder": str(log.parent)}
+            order = {"path": str(path), "tiny": model.tiny, "key": key, "log": str(log), "states": str(_states(log))}
             process.stdin.write(json.dumps(order).encode() + b"\n")
             ready = await process.stdout.readline()
             if not ready:
@@ -49,6 +50,7 @@ class Engine:
                 process.kill()
             await process.communicate()
             process.stdin.close()
+            shutil.rmtree(_states(log), ignore_errors=True)
             raise
         return cls(key=key, log=log, process=process, **json.loads(ready))
 
@@ -60,8 +62,13 @@ class Engine:
             await asyncio.wait_for(self.process.wait(), GRACE_S)
         except TimeoutError:
             self.process.kill()
-        if await self.process.wait() == 0:
-            self.log.unlink(missing_ok=True)
+            await self.process.wait()
+        shutil.rmtree(_states(self.log), ignore_errors=True)  # An engine that crashed has left them.
+
+
+def _states(log: Path) -> Path:
+    """The folder for the states that an engine saves from its KV cache."""
+    return log.with_suffix(".states")
 
 
 def _checked(model: LocalModel) -> Path:

@@ -5,8 +5,8 @@ import contextlib
 import json
 import os
 import secrets
+import shutil
 import sys
-import tempfile
 import traceback
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -102,17 +102,21 @@ def main() -> None:
     order = json.loads(sys.stdin.readline())
     answer = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # llama.cpp logs to both.
-    folder = tempfile.TemporaryDirectory(prefix="states-", dir=order["folder"], ignore_cleanup_errors=True)
+    folder = Path(order["states"])
+    folder.mkdir(mode=0o700)
 
     def end(status: int) -> None:
         # An orderly stop would wait for the batch in hand, and nothing here needs saving.
-        folder.cleanup()
+        shutil.rmtree(folder, ignore_errors=True)
+        if status == 0:
+            with contextlib.suppress(OSError):
+                Path(order["log"]).unlink()
         os._exit(status)
 
     loop = asyncio.new_event_loop()
     loop.add_reader(sys.stdin, end, 0)
     try:
-        loop.run_until_complete(serve(order, Path(folder.name), answer))
+        loop.run_until_complete(serve(order, folder, answer))
     except BaseException:
         traceback.print_exc()
         end(1)
