@@ -17,12 +17,13 @@ SLOTS = 16
 POOL = 32768
 TINY_POOL = 20480
 
+OVERLOADED = 529
+
 
 class LlamaError(Exception):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
-        self.cache_full = "Context size has been exceeded" in message
 
 
 def parameters(path: str, key: str, *, is_tiny: bool) -> Any:
@@ -96,7 +97,10 @@ class Llama:
 
 def _checked(answer: Any) -> Any:
     if isinstance(answer, dict) and "error" in answer:
-        raise LlamaError(answer["error"].get("code", 500), answer["error"]["message"])
+        message = answer["error"]["message"]
+        if message.startswith("Context size has been exceeded"):  # by all slots together, so no prompt is at fault
+            raise LlamaError(OVERLOADED, "The replies outgrew the local model's cache.")
+        raise LlamaError(answer["error"].get("code", 500), message)
     return answer
 
 

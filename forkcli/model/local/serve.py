@@ -17,12 +17,12 @@ import aiohttp
 from aiohttp import web
 
 from forkcli.model.local import llama, wire
-from forkcli.model.local.llama import Llama, LlamaError
+from forkcli.model.local.llama import OVERLOADED, Llama, LlamaError
 from forkcli.model.local.slots import Slots
 from forkcli.protocol.blocks import Json
 
 MAX_REQUEST_BYTES = 64 << 20
-ERROR_TYPES = {400: "invalid_request_error", 401: "authentication_error"}
+ERROR_TYPES = {400: "invalid_request_error", 401: "authentication_error", OVERLOADED: "overloaded_error"}
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 
-from forkcli.model.local.llama import Llama, LlamaError
+from forkcli.model.local.llama import OVERLOADED, Llama, LlamaError
 from forkcli.model.local.states import FEW, State, Tokens, as_tokens, common, most_spared
 from forkcli.protocol.blocks import Json
 
@@ -79,7 +79,7 @@ class Slots:
             await ticket.granted.wait()
             yield ticket
         except LlamaError as error:
-            if error.cache_full:  # Fewer are let in when the client tries again.
+            if error.status == OVERLOADED:  # Fewer are let in when the client tries again.
                 self._room = max(self._room, 4 * ticket.room)
             raise
         finally:
