@@ -46,6 +46,7 @@ class Activities(defaultdict[Agent, Activity]):
         activity = self[agent]
         match event:
             case Delta():
+                activity.retry = None
                 activity.add(event.kind, event.text)
             case ToolOutput():
                 activity.add("tool", event.text)

@@ -57,8 +57,8 @@ async def merge(repl: Repl, _: str) -> None:
 
 
 def _require_idle(repl: Repl) -> None:
-    if repl.chat.busy:
-        raise BadInputError("A turn is running. Wait for it, or stop it with Esc.")
+    if repl.chat.busy or repl.view.moving:
+        raise BadInputError("Agents are running. Wait for them, or stop them with Ctrl+C.")
 
 
 async def _branch(repl: Repl, title: str) -> Message | None:

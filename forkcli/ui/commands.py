@@ -103,9 +103,6 @@ async def _tell(repl: Repl, argument: str) -> None:
 
 
 async def _kill(repl: Repl, name: str) -> None:
-    agent = repl.chat.session.agent(name)
-    if not agent.live:
-        raise BadInputError(f"Agent {name} has already ended: it is {agent.status}.")
     repl.chat.kill(name)
 
 

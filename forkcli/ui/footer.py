@@ -2,29 +2,25 @@
 
 from rich.text import Text
 
+from forkcli.config import Mode
 from forkcli.protocol.records import MAIN
 from forkcli.protocol.session import Session
 from forkcli.ui import figures
-from forkcli.ui.lines import ACCENT, BAD, GOOD, GUTTER, HEED, QUIET, spread, styled
+from forkcli.ui.lines import GUTTER, HEED, QUIET, spread, styled
+from forkcli.ui.modes import MODES
 from forkcli.ui.text import one_line
 
-MODES = {
-    "ask": ("ask first", QUIET),
-    "edits": ("accept edits", GOOD),
-    "plan": ("plan only", ACCENT),
-    "yes": ("approve all", BAD),
-}
 CROWDED = 0.75  # of the context
 
 
-def footer(session: Session, mode: str, window: int, keys: Text, width: int) -> Text:
+def footer(session: Session, mode: Mode, window: int, keys: Text, width: int) -> Text:
     facts = [styled(*MODES[mode])]
     if main := session.agents.get(MAIN):
         names = [main.setup.model, main.setup.effort, main.role.name if main.role else None]
         facts.insert(0, styled(one_line(" ".join(filter(None, names)), 40), QUIET))
-        if used := context_used(session):
+        if window and (used := context_used(session)):
             style = HEED if used > CROWDED * window else QUIET
-            facts.append(styled(f"{figures.share(used / max(window, 1))} context", style))
+            facts.append(styled(f"{figures.share(used / window)} context", style))
         usage, cost = main.tree_bill.usage, main.tree_bill.cost_usd
         if usage.prompt_tokens:
             facts.append(styled("cost unknown" if cost is None else figures.dollars(cost), QUIET))

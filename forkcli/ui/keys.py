@@ -46,7 +46,7 @@ class _Keys:
         self._bind("c-o", lambda: repl.start(repl.page(repl.selection.agent or repl.chat.session.main)), drafting)
         self._bind("c-g", lambda: repl.start(self._edit_outside()), drafting)
         self.bindings.add("c-x", "c-e", filter=drafting)(lambda _: repl.start(self._edit_outside()))
-        self._bind("s-tab", self._next_mode, drafting & Condition(lambda: draft.complete_state is None))
+        self._bind("s-tab", repl.dial.turn, drafting & Condition(lambda: draft.complete_state is None))
         self._bind("tab", repl.questions.focus, drafting & Condition(lambda: repl.questions.open))
 
         self._bind("c-t", lambda: self._select(1), drafting)
@@ -117,18 +117,6 @@ class _Keys:
             repl.screen.close()
         elif not backed_out:
             repl.flash = "Press Ctrl+C again to leave."
-
-    def _next_mode(self) -> None:
-        approvals = self._repl.runtime.approvals
-        match approvals.mode:
-            case "ask":
-                approvals.mode = "edits"
-            case "edits":
-                approvals.mode = "plan"
-            case "plan":
-                approvals.mode = "yes"
-            case _:
-                approvals.mode = "ask"
 
     def _select(self, step: int) -> None:
         self._repl.selection.move(self._repl.view, step)

@@ -70,6 +70,12 @@ def fold(line: Text, width: int) -> list[Text]:
     return rows
 
 
+def excerpt(line: Text, width: int, height: int) -> list[Text]:
+    """The start of a long line, in at most `height` rows."""
+    rows = fold(line[: (height + 1) * width], width)
+    return rows if len(rows) <= height else [*rows[: height - 1], fit(Text(" ").join(rows[height - 1 :]), width)]
+
+
 def wrap(text: str, width: int, style: str = "", limit: int | None = None) -> list[Text]:
     """Outside text as rows. Past `limit` rows, the rest is counted."""
     source = printable(text).strip("\n").rstrip().expandtabs(4).split("\n")

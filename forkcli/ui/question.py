@@ -114,7 +114,8 @@ class Questions:
             self._approvals.answer(self._shown, "yes" if choice == "yes" else "always" if choice == "always" else "no")
 
     def _title(self, question: Question, width: int) -> list[Text]:
-        asker = MAIN if question.agent == MAIN else f"child {one_line(question.agent)}"
+        noun = "" if MAIN in question.agent else "children " if "," in question.agent else "child "
+        asker = noun + one_line(question.agent)
         title = Text.assemble((asker, f"bold {ACCENT}"), "  ", (verbatim(question.title).replace("\n", "␊"), "bold"))
         waiting = len(self._approvals.pending) - 1
         return fold(title.append(f"  {waiting} more waiting" if waiting > 0 else "", QUIET), width)

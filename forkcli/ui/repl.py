@@ -20,6 +20,7 @@ from forkcli.ui.completion import Completions
 from forkcli.ui.editor import Editor
 from forkcli.ui.footer import footer
 from forkcli.ui.lines import ACCENT, HEED, QUIET, hints, numbered, spinner, styled
+from forkcli.ui.modes import Dial
 from forkcli.ui.pager import Pager
 from forkcli.ui.picker import Choice, Picker
 from forkcli.ui.question import Questions
@@ -46,6 +47,7 @@ class Repl:
         self.runtime, self.chat = runtime, chat
         self.view = View(chat.session)
         self.selection = Selection()
+        self.dial = Dial(runtime.approvals)
         self.picker: Picker | None = None
         self.jobs: dict[asyncio.Task[None], str] = {}  # commands at work, each with what to say of it
         self.flash = ""  # in the footer until the next key
@@ -201,6 +203,7 @@ class Repl:
 
     def _submit(self, text: str, pasted: bool) -> bool:
         self.selection.agent = None
+        self.dial.apply()
         self.questions.wait_again()
         if not pasted and commands.is_command(text):
             return self._attempt(lambda: commands.run(self, text))
@@ -222,7 +225,7 @@ class Repl:
         below = [*([Text(), *numbered(None, jobs)] if jobs else []), *asked]
         room = height - 1 - len(below)
         live = [*(self.view.live(width, room, now, self.selection.agent) if room > 1 else []), *below]
-        status = footer(self.chat.session, self.runtime.approvals.mode, self.chat.context_window, self._hint(), width)
+        status = footer(self.chat.session, self.dial.mode, self.chat.context_window, self._hint(), width)
         moving = self.view.moving or bool(jobs) or self.questions.arming
         return Frame([*(live or [Text()]), styled("─" * width, QUIET)], self._instead(width) or [status], moving)
 

@@ -7,7 +7,7 @@ from rich.text import Text
 from forkcli.protocol.records import Message
 from forkcli.protocol.session import Agent, Session
 from forkcli.ui import calls, figures, lines, tree
-from forkcli.ui.lines import ACCENT, QUIET, UNWRAPPED, fit, fold, hang, numbered, styled
+from forkcli.ui.lines import ACCENT, QUIET, UNWRAPPED, excerpt, fit, hang, numbered, styled
 from forkcli.ui.text import one_line
 
 ROWS = 3  # of a message's text
@@ -55,8 +55,7 @@ def _outline(message: Message, width: int) -> list[Text]:
     label = styled(f"{message.kind:<9}", f"bold {ACCENT}" if own else QUIET)
     width -= label.cell_len
     style = "bold" if own else "" if message.kind == "reply" else QUIET
-    rows = fold(styled(one_line(message.text, (ROWS + 1) * width), style), width) if message.text.strip() else []
-    if len(rows) > ROWS:
-        rows = [*rows[: ROWS - 1], fit(Text(" ").join(rows[ROWS - 1 :]), width)]
+    text = one_line(message.text, (ROWS + 1) * width)
+    rows = excerpt(styled(text, style), width, ROWS) if text else []
     rows += [fit(calls.headline(call, styled("●", QUIET)), width) for call in message.calls]
     return hang(label, rows or [Text()])

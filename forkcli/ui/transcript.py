@@ -11,15 +11,30 @@ from forkcli.protocol.session import Agent, Session
 from forkcli.ui import calls, tree
 from forkcli.ui.activity import Activities
 from forkcli.ui.draft import Draft, prose
-from forkcli.ui.lines import ACCENT, BAD, GOOD, GUTTER, HEED, QUIET, UNWRAPPED, fit, hang, numbered, styled, wrap
+from forkcli.ui.lines import (
+    ACCENT,
+    BAD,
+    GOOD,
+    GUTTER,
+    HEED,
+    QUIET,
+    UNWRAPPED,
+    excerpt,
+    fit,
+    hang,
+    numbered,
+    styled,
+    wrap,
+)
+from forkcli.ui.text import one_line
 
 Part = Callable[[int], list[Text]]  # rows for a width; drawn at the next frame, so that listening stays cheap
 
 TREE_ROWS = 24
 PROMPT_ROWS = 20
-ASIDE_ROWS = 3
+THINKING_ROWS = 3
+NOTICE_ROWS = 2
 _NOTES = {"info": ("· ", QUIET), "warning": ("! ", HEED), "error": ("✗ ", BAD)}
-_ENDINGS = {"failed": "Failed", "killed": "Killed", "interrupted": "Interrupted", "limit": "Stopped at a limit"}
 
 
 class Transcript:
@@ -124,9 +139,9 @@ class Transcript:
         self._say(self.draft.unsettled, self.draft.joined)
         self.draft, self._writing = Draft(), False
         self.leave_calls()
-        if word := _ENDINGS.get(status.status):
+        if status.status != "done" and status.status not in LIVE:
             sign, style = tree.MARKS[status.status]
-            text = f"{word}: {status.reason}" if status.reason else f"{word}."
+            text = status.reason or f"{status.status.capitalize()}."
             self.add(lambda width: hang(styled(f"{sign} ", style), wrap(text, width - 2, style)))
 
     def leave_calls(self) -> None:
@@ -169,9 +184,12 @@ class Transcript:
         thinking, self.draft.thinking = self.draft.thinking, ""
         if thinking.strip():
             self._thought = True
-            limit = None if self.full else ASIDE_ROWS
-            text = thinking if self.full else " ".join(thinking.split())
-            self.add(lambda width: thinking_rows(text, width, limit), self._claim())
+            self.add(lambda width: self._aside("∴ ", thinking, f"{QUIET} italic", width, THINKING_ROWS), self._claim())
+
+    def _aside(self, sign: str, text: str, style: str, width: int, height: int) -> list[Text]:
+        if self.full:
+            return hang(styled(sign, QUIET), wrap(text, width - 2, style))
+        return hang(styled(sign, QUIET), excerpt(styled(one_line(text, 2000), style), width - 2, height))
 
     def _say(self, text: str, joined: bool) -> None:
         if text.strip():
@@ -234,7 +252,11 @@ class Transcript:
         if message.kind == "summary" and not self.full:
             texts = ["Earlier messages were summarised to make room."]
         own = message.kind in ("prompt", "task")
-        if own and not self.answers:
+        if message.kind in ("prompt", "output") and not self.answers:
+            return
+        if message.collects and not message.takes and not self.full:
+            children = [self.session.agents[name] for name in message.collects if name in self.session.agents]
+            self.add(lambda _: [styled(f"↩ results of {tree.headcount(children)}", QUIET)], number)
             return
 
         def part(width: int) -> list[Text]:
@@ -244,18 +266,10 @@ class Transcript:
                     said = wrap(text, width - 2, "bold", None if self.full else PROMPT_ROWS)
                     rows += hang(styled("❯ ", f"bold {ACCENT}"), said)
                 else:
-                    said = wrap(text, width - 2, QUIET, None if self.full else 1 if own else ASIDE_ROWS)
-                    rows += hang(styled("+ " if own else "» ", QUIET), said)
+                    rows += self._aside("+ " if own else "» ", text, QUIET, width, 1 if own else NOTICE_ROWS)
             return rows
 
         self.add(part, number)
-
-
-def thinking_rows(text: str, width: int, limit: int | None) -> list[Text]:
-    rows = wrap(text if limit is None else text[: (limit + 1) * width], width - 2, f"{QUIET} italic")
-    if limit is not None and len(rows) > limit:
-        rows = [*rows[: limit - 1], fit(Text(" ").join(rows[limit - 1 :]), width - 2)]
-    return hang(styled("∴ ", QUIET), rows)
 
 
 def history(session: Session, messages: Iterable[Message], width: int, *, full: bool = False) -> list[Text]:

@@ -12,7 +12,7 @@ from forkcli.protocol.records import State, Usage
 from forkcli.protocol.session import Agent
 from forkcli.ui import figures
 from forkcli.ui.activity import Activities
-from forkcli.ui.lines import ACCENT, BAD, GOOD, HEED, QUIET, fit, fold, spinner, spread, styled
+from forkcli.ui.lines import ACCENT, BAD, GOOD, HEED, QUIET, excerpt, fit, fold, spinner, spread, styled
 from forkcli.ui.text import one_line, printable
 
 WIDEST = 120  # beyond this the figures would stand too far from their tasks
@@ -42,7 +42,7 @@ def tally(agents: Iterable[Agent]) -> str:
 
 
 def headcount(roots: Sequence[Agent]) -> str:
-    nouns = ("child", "children") if roots[0].born.item is None else ("item", "items")
+    nouns = ("item", "items") if roots and roots[0].born.item is not None else ("child", "children")
     return figures.count(len(roots), *nouns)
 
 
@@ -154,10 +154,7 @@ class Tree:
         if not height:
             return []
         if not agent.live:
-            rows = fold(_ending(agent), width)
-            return (
-                rows if len(rows) <= height else [*rows[: height - 1], fit(Text(" ").join(rows[height - 1 :]), width)]
-            )
+            return excerpt(_ending(agent), width, height)
         activity = self.activities[agent]
         if activity.retry and self.now is not None:
             return [fit(styled(activity.retry_notice(self.now), HEED), width)]

@@ -2,17 +2,16 @@
 
 from rich.text import Text
 
-from forkcli.protocol.events import Note
-from forkcli.protocol.records import MAIN, USER, Born, Event, Message, Rewind, Status, ToolEnd
+from forkcli.protocol.events import Note, Progress
+from forkcli.protocol.records import MAIN, USER, Born, Event, Message, Status, ToolEnd
 from forkcli.protocol.session import Agent, Session
 from forkcli.ui import calls, figures, tree
 from forkcli.ui.activity import Activities
 from forkcli.ui.lines import GUTTER, HEED, QUIET, fit, hang, numbered, spinner, styled
 from forkcli.ui.text import one_line
-from forkcli.ui.transcript import Transcript
+from forkcli.ui.transcript import THINKING_ROWS, Transcript
 
 OUTPUT_ROWS = 3
-THINKING_ROWS = 3
 
 
 class View:
@@ -37,7 +36,7 @@ class View:
         if isinstance(event, Note):
             self.transcript.note(event)
         elif agent and agent.parent is None:
-            if isinstance(event, ToolEnd | Message | Status | Rewind):
+            if isinstance(event, ToolEnd | Message | Status | Progress):
                 self._apply_and_clear(agent, event)
             else:
                 self.transcript.apply(agent, event)
@@ -64,7 +63,9 @@ class View:
     def _retire(self, key: str) -> None:
         """Move a brood that no open call waits for into scrollback, if it has ended."""
         roots, main = self._broods[key], self.session.main
-        more_to_come = main.live and main.order is not None and main.order.id == key
+        progress = self.activities[main].progress.get(key)
+        finished = progress is not None and progress.ended == progress.total
+        more_to_come = main.live and main.order is not None and main.order.id == key and not finished
         if not (more_to_come or key in self.transcript.open or any(root.live for root in reversed(roots))):
             self.transcript.brood(self._broods.pop(key))
 
