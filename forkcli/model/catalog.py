@@ -31,6 +31,9 @@ class Spec:
         price = self.price_for(usage.prompt_tokens)
         return None if price is None else dollars(price, usage)
 
+    def cost_of_writing(self, tokens: int) -> float | None:
+        return self.cost(Usage(cache_creation_input_tokens=tokens))
+
     def uncached_cost(self, usage: Usage) -> float | None:
         return self.cost(Usage(input_tokens=usage.prompt_tokens, output_tokens=usage.output_tokens))
 

@@ -44,7 +44,13 @@ class History:
             "system": [text_block(setup.system)] if setup.system.strip() else None,
         }
         encoded = msgspec.json.encode({key: value for key, value in body.items() if value})
-        return cls(setup, encoded, hashlib.sha256(setup.model.encode() + encoded).digest(), len(encoded) // BYTES_PER_TOKEN, len(encoded))
+        return cls(
+            setup,
+            encoded,
+            hashlib.sha256(setup.model.encode() + encoded).digest(),
+            len(encoded) // BYTES_PER_TOKEN,
+            len(encoded),
+        )
 
     @property
     def is_reply(self) -> bool:
@@ -69,10 +75,16 @@ class History:
         """With one more message, which is not saved."""
         return self.then(Message(id=0, agent="", kind=kind, setup=self.setup.id, content=tuple(content)))
 
+    def with_stubs(self, text: str) -> "History":
+        """With any open calls answered by this text."""
+        return self.plus("results", [result_block(call, text) for call in self.open_calls])
+
     def then(self, message: Message, *, thinking: bool = True) -> "History":
         """With one more message, made into one that the API accepts in this place."""
         before = self
         content = [block for block in message.content if _sendable(block, thinking)]
+        if message.time <= self.setup.blind_until:
+            content = _without_images(content)
         if message.kind != "reply":
             content = _paired(content, self.open_calls)
         elif self.open_calls:
@@ -151,6 +163,17 @@ def _sendable(block: Block, thinking: bool) -> bool:
     if block["type"] in THINKING:
         return thinking and bool(block.get("signature") or block.get("data"))
     return block["type"] != "text" or bool(block["text"].strip())
+
+
+def _without_images(content: list[Block]) -> list[Block]:
+    return [
+        text_block("[An image that the server refused is left out here.]")
+        if block["type"] == "image"
+        else block | {"content": _without_images(block["content"])}
+        if isinstance(block.get("content"), list)
+        else block
+        for block in content
+    ]
 
 
 def _paired(content: list[Block], calls: tuple[str, ...]) -> list[Block]:

@@ -23,9 +23,9 @@ class ModelError(ForkagentError):
 class Reply:
     def __init__(
         self,
-        on_counted: Callable[[Usage], None],
-        on_begun: Callable[[], None],
-        on_delta: Callable[[DeltaKind, str], None],
+        on_counted: Callable[[Usage], None] = lambda _: None,
+        on_begun: Callable[[], None] = lambda: None,
+        on_delta: Callable[[DeltaKind, str], None] = lambda *_: None,
     ) -> None:
         self._on_counted, self._on_begun, self._on_delta = on_counted, on_begun, on_delta
         self._blocks: dict[int, tuple[Block, list[str]]] = {}
@@ -42,6 +42,10 @@ class Reply:
             written = sum(len(piece) for _, pieces in self._blocks.values() for piece in pieces)
             counts["output_tokens"] = max(counts["output_tokens"], written // 4)
         return Usage(**counts)
+
+    @property
+    def searches(self) -> int:
+        return int(self._counts.get("server_tool_use", {}).get("web_search_requests") or 0)
 
     @property
     def text(self) -> str:

@@ -34,7 +34,9 @@ class Body:
         self.streams = max_tokens > 0  # with none, the request only renews the cache
         assert history.start
         self._opening = b'"messages":[' if history.start.encoded == b"{}" else b',"messages":['
-        self._ending = b"]," + msgspec.json.encode({"model": model, "max_tokens": max_tokens, "stream": self.streams})[1:]
+        self._ending = (
+            b"]," + msgspec.json.encode({"model": model, "max_tokens": max_tokens, "stream": self.streams})[1:]
+        )
 
     def __len__(self) -> int:
         joints = len(self._opening) + self._history.length - 2  # commas between messages; the root's closing brace goes

@@ -4,7 +4,7 @@ import asyncio
 import importlib
 import os
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
@@ -73,6 +73,18 @@ class Routes:
         if endpoint.key_variable and not os.environ.get(endpoint.key_variable):
             raise BadInputError(f"{name} needs a key in {endpoint.key_variable}, which is not set.")
 
+    def settings(self, name: str, effort: str | None, usual_effort: str | None) -> dict[str, Any]:
+        """The fields of a setup for this model. An effort that was asked for must fit it; the usual one need not."""
+        self.check(name)
+        efforts = self.spec(name).efforts
+        if effort and effort not in efforts:
+            raise BadInputError(f"{name} has no effort {effort!r}. It takes: {', '.join(efforts) or 'none at all'}.")
+        return {
+            "model": local.resolve(name).name if local.is_local(name) else name,
+            "effort": effort or (usual_effort if usual_effort in efforts else None),
+            "thinking": self.spec(name).thinking,
+        }
+
     def spec(self, name: str) -> Spec:
         if name in self._routes:
             return self._routes[name].spec
@@ -105,7 +117,9 @@ class Routes:
             return endpoint, model or endpoint.model
         for service, starts in _UNSUPPORTED.items():
             if name.lower().startswith(starts):
-                raise BadInputError(f"{service} is not supported. Use Anthropic's API or a server that speaks Messages.")
+                raise BadInputError(
+                    f"{service} is not supported. Use Anthropic's API or a server that speaks Messages."
+                )
         return _ANTHROPIC, name
 
     async def _open_remote(self, name: str) -> Route:
@@ -126,7 +140,9 @@ class Routes:
         self._engines.append(engine)
         await importing
         spec = Spec(context=engine.context, max_output=engine.context // 4, price=FREE)
-        return Route(name, spec, await _transport(engine.url, engine.key, "the engine", {}), Throttle(self._concurrency))
+        return Route(
+            name, spec, await _transport(engine.url, engine.key, "the engine", {}), Throttle(self._concurrency)
+        )
 
 
 async def import_sdk() -> None:

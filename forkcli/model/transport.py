@@ -62,7 +62,9 @@ class Transport:
             if isinstance(cause, httpx2.LocalProtocolError | httpx2.UnsupportedProtocol):  # its text may quote the key
                 raise ModelError(f"The request cannot be sent. Check {self._key_name} and the address.") from None
             if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout):
-                raise ModelError(f"{host} cannot be reached. Check the network and the address.", "unreachable") from None
+                raise ModelError(
+                    f"{host} cannot be reached. Check the network and the address.", "unreachable"
+                ) from None
             raise ModelError(f"The connection to {host} broke ({type(cause).__name__}).", "passing") from None
         except anthropic.AnthropicError as error:
             raise ModelError(f"The request failed: {error}") from None
@@ -90,7 +92,13 @@ def _trouble(error: anthropic.APIStatusError, said: str) -> Trouble:
     if status == 413 or (status != 429 and _TOO_LONG.search(said)):
         return "too long"
     if status == 400 or error.type == "invalid_request_error":
-        return "thinking" if re.search("signature|`(redacted_)?thinking`", said) else "image" if "image" in said else "final"
+        return (
+            "thinking"
+            if re.search("signature|`(redacted_)?thinking`", said)
+            else "image"
+            if "image" in said
+            else "final"
+        )
     if error.error_code == "enforced_spend_limit_reached" or (told == "false" and status != 200):
         return "final"
     if status == 429 or error.type == "rate_limit_error":

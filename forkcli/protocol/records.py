@@ -10,6 +10,7 @@ from forkcli.protocol.blocks import Block, Json, calls_in, text_of
 FORMAT = 1
 MAIN = "main"
 USER = "user"
+PROGRAM = "forkagent"
 
 State = Literal["queued", "running", "waiting", "done", "failed", "killed", "interrupted", "limit"]
 LIVE: frozenset[State] = frozenset({"queued", "running", "waiting"})
@@ -98,6 +99,7 @@ class Setup(Event, frozen=True, kw_only=True, tag="setup"):
     thinking: Json | None = None
     # Thinking is signed for one history, so it is sent only from messages made under the current epoch.
     epoch: int = 0
+    blind_until: float = 0  # the server refused an image, so those saved up to this time are left out
 
 
 class Switch(Event, frozen=True, kw_only=True, tag="switch"):
@@ -110,7 +112,7 @@ class Switch(Event, frozen=True, kw_only=True, tag="switch"):
 class Role(Value, frozen=True):
     name: str
     tools: tuple[str, ...] | None = None  # None leaves the rights as they are
-    instructions: str = ""
+    instructions: str = ""  # with its variables filled in
 
 
 class Terms(Value, frozen=True):
@@ -217,12 +219,13 @@ class Status(Event, frozen=True, kw_only=True, tag="status"):
 
 class Mail(Event, frozen=True, kw_only=True, tag="mail"):
     id: int
-    sender: str  # an agent, or "user"
+    sender: str  # an agent, USER or PROGRAM
     to: str  # an agent, or a channel: "#name"
     text: str = ""  # empty if it only closes a channel
     call: str = ""
     size: int | None = None
     close: bool = False
+    attached: tuple[Block, ...] = ()  # the files and images that a typed prompt names
 
 
 class Arrival(Event, frozen=True, kw_only=True, tag="arrival"):

@@ -91,6 +91,7 @@ class Agent:
     changed: set[str] = field(default_factory=set)
     tree: str = ""  # its files now, if it owns any
     base: str = ""  # what an isolated agent's changes are measured from
+    earlier_base: str = ""  # that, before its last merge
     bill: Bill = field(default_factory=Bill)
     tree_bill: Bill = field(default_factory=Bill)  # with its descendants'
 
@@ -182,6 +183,10 @@ class Session:
         """Every message that leads to the agent's latest, oldest first."""
         return list(self.back_from(agent.head))[::-1]
 
+    def last_word(self, agent: Agent) -> Message | None:
+        """The message that decides the agent's next step. A summary decides nothing."""
+        return next((message for message in self.back_from(agent.head) if message.kind != "summary"), None)
+
     def answer(self, agent: Agent) -> str:
         """The last thing that the agent wrote for its latest prompt or task, with cut pieces joined."""
         pieces: list[str] = []
@@ -222,6 +227,7 @@ class Session:
             role=born.role,
             tree=born.tree,
             base=born.tree,
+            earlier_base=born.tree,
         )
         if parent:
             if born.base is not None:
@@ -251,7 +257,7 @@ class Session:
         if message.kind == "reply":
             agent.turns += 1
         elif message.kind == "prompt" and agent.parent is None:
-            agent.job, agent.turns, agent.order = message.id, 0, None
+            agent.job, agent.turns, agent.reworks, agent.order = message.id, 0, 0, None
         elif message.kind in ("task", "output"):
             agent.stages_begun += 1
             agent.order = None
@@ -335,7 +341,9 @@ class Session:
 
     def _snapshot(self, snapshot: Snapshot) -> None:
         agent = self.agents[snapshot.agent]
-        agent.tree, agent.base = snapshot.tree, snapshot.base or agent.base
+        agent.tree = snapshot.tree
+        if snapshot.base:
+            agent.earlier_base, agent.base = agent.base, snapshot.base
         if snapshot.message is not None:
             self.snapshots[snapshot.message] = snapshot.tree
 

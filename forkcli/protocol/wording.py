@@ -6,6 +6,7 @@ The adapter of `local:tiny` was trained on `FORKED`, `assignment` and `report`: 
 import json
 
 from forkcli.protocol.blocks import Json
+from forkcli.protocol.records import Role
 
 FORKED = "Forked. You are now a child, and your task follows."
 PARENTS_CALL = "This call is your parent's. It does not run for you."
@@ -32,6 +33,13 @@ def assignment(child: str, task: str) -> str:
 
 def next_stage(task: str) -> str:
     return f"Your task has a next stage. Do only this, then stop: your last message is its result.\n\nTask: {task}"
+
+
+def role_notice(role: Role | None) -> str:
+    if role is None:
+        return "You have left your role, and may use all your tools again."
+    tools = "" if role.tools is None else f" You may use only these tools: {', '.join(role.tools) or 'none'}."
+    return f"From the role file {role.name}.md: you now act in that role.{tools}\n\n{role.instructions}".strip()
 
 
 def report(children: list[Json]) -> str:

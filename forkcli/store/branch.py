@@ -5,14 +5,16 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from forkcli.protocol.errors import BadInputError
-from forkcli.protocol.records import FORMAT, MAIN, Born, Header, Message, Record, Setup, Snapshot, Source
+from forkcli.protocol.records import FORMAT, MAIN, Born, Header, Message, Record, Setup, Snapshot, Source, Terms
 from forkcli.protocol.session import Agent, Session
 from forkcli.store import index
 
 
-def opening(folder: Path, setup: Setup, source: Source | None = None, tree: str = "") -> list[Record]:
+def opening(
+    folder: Path, setup: Setup, source: Source | None = None, terms: Terms = Terms(), tree: str = ""
+) -> list[Record]:
     header = Header(format=FORMAT, id=index.new_id(), folder=str(folder), model=setup.model, source=source)
-    return [header, setup, Born(agent=MAIN, setup=setup.id, tree=tree)]
+    return [header, setup, Born(agent=MAIN, setup=setup.id, terms=terms, tree=tree)]
 
 
 def messages_up_to(session: Session, agent: Agent, at: int) -> list[Message]:
@@ -26,12 +28,14 @@ def messages_up_to(session: Session, agent: Agent, at: int) -> list[Message]:
     return path[: at if at >= 0 else len(path) + at + 1]
 
 
-def branch(session: Session, agent: Agent, at: int, folder: Path, *, batch: str = "", tree: str = "") -> list[Record]:
+def branch(
+    session: Session, agent: Agent, at: int, folder: Path, *, terms: Terms, batch: str, tree: str
+) -> list[Record]:
     """The messages keep their numbers and content, so that the branch reads the source's cache. Nothing else is kept."""
     kept = messages_up_to(session, agent, at)
     setup = session.setups[kept[-1].setup] if kept and kept[-1] is not agent.head else agent.setup
     source = Source(session=session.header.id, at=len(kept), agent=agent.id, batch=batch)
-    records = opening(folder, setup, source, tree)
+    records = opening(folder, setup, source, terms, tree)
     records += [session.setups[name] for name in dict.fromkeys(each.setup for each in kept) if name != setup.id]
     files = tree
     for number, message in enumerate(kept, 1):

@@ -25,10 +25,10 @@ class SessionFile:
     def is_open(self) -> bool:
         return self._descriptor is not None
 
-    def lock(self) -> None:
+    def lock(self, mode: int = os.O_RDWR) -> None:
         """Become the writer of a file that exists."""
         for _ in range(10):  # `is_being_written` holds the lock for an instant, and a rewrite swaps the file
-            descriptor = os.open(self.path, os.O_RDWR)
+            descriptor = os.open(self.path, mode)
             with contextlib.suppress(BlockingIOError):
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 if os.path.samestat(info := os.fstat(descriptor), self.path.stat()):

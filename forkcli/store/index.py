@@ -1,16 +1,20 @@
 """The sessions on this machine, and the ways that a user names one."""
 
+import contextlib
 import os
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from forkcli import config
 from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.records import Header
 from forkcli.store import reader
+from forkcli.store.file import SessionFile
 
 _HEADER = msgspec.json.Decoder(Header)
 _HEADER_BYTES = 4096
@@ -25,6 +29,11 @@ class Listing:
     @property
     def path(self) -> Path:
         return Path(self.location)
+
+    def summary(self) -> dict[str, object]:
+        header = self.header
+        shown = {name: getattr(header, name) for name in ("id", "name", "title", "folder", "model", "source")}
+        return shown | {"session": self.location, "modified": round(self.modified, 3)}
 
 
 def sessions_folder() -> Path:
@@ -60,6 +69,49 @@ def latest(folder: Path, *, skip_fresh_forks: bool = False) -> Path:
         if header.folder == str(folder) and not (skip_fresh_forks and fresh_fork):
             return listing.path
     raise BadInputError(f"There is no session for {folder} yet. Start one with `forkagent chat`, or name one.")
+
+
+def latest_siblings(folder: Path) -> list[Path]:
+    """The newest hand fork with those made by the same command; if it was alone, with all from the same message."""
+    forks = [(e, e.header.source) for e in listings() if e.header.folder == str(folder) and e.header.source]
+    forks = sorted(((each, source) for each, source in forks if source.batch), key=lambda fork: fork[0].header.time)
+    if not forks:
+        raise BadInputError(
+            "There are no hand forks in this folder. Make some with `forkagent fork`, or name sessions."
+        )
+    newest = forks[-1][1]
+    batch = [each.path for each, source in forks if source == newest]
+    cousins = [each.path for each, source in forks if replace(source, batch=newest.batch) == newest]
+    return batch if len(batch) > 1 else cousins
+
+
+def mentions(listing: Listing, text: str) -> bool:
+    """Whether the session's name or a message holds this text, in any letter case."""
+    wanted = text.casefold()
+    if wanted in f"{listing.header.name}\n{listing.header.title}".casefold():
+        return True
+    try:
+        data = reader.read_bytes(listing.path)
+        # Most files are ruled out by their bytes, without being parsed.
+        if wanted.isascii() and data.startswith(b"[\n{") and msgspec.json.encode(wanted)[1:-1] not in data.lower():
+            return False
+        messages = reader.parse(data, listing.location).session.messages.values()
+    except BadInputError:
+        return False
+    return any(wanted in f"{each.text}{[call['input'] for call in each.calls]}".casefold() for each in messages)
+
+
+def delete(path: Path) -> str | None:
+    """Delete a session file and its kept output. Returns its id, unless another file on this machine has that too."""
+    session = reader.read(path).session.header.id
+    with contextlib.closing(SessionFile(path)) as file:
+        file.lock(os.O_RDONLY)
+        path.unlink()
+    path.with_name(f"{path.name}.damaged").unlink(missing_ok=True)
+    if path_of(session).exists():
+        return None
+    shutil.rmtree(state_folder(session), ignore_errors=True)
+    return session
 
 
 def find(name: str) -> Path:

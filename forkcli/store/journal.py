@@ -66,9 +66,13 @@ class Journal:
 
     def listen(self, listener: Listener) -> Callable[[], None]:
         """Follow events until the returned function is called. The first listener gets the notes made before it."""
-        self._listeners.append(listener)
         while self._unheard:
             listener(self._unheard.pop(0))
+        return self.watch(listener)
+
+    def watch(self, listener: Listener) -> Callable[[], None]:
+        """As `listen`, for one that shows no notes."""
+        self._listeners.append(listener)
         return lambda: self._listeners.remove(listener)
 
     def emit(self, event: Event) -> None:

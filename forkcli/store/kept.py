@@ -21,4 +21,6 @@ class Kept:
         with contextlib.suppress(OSError):
             (path := self.new_file(label)).write_text(text, "utf-8", "replace")
             where = f"the whole text is in {path}"
-        return f"{text[:head]}\n[… {len(text) - head - tail:,} characters left out; {where}]\n{text[len(text) - tail :]}"
+        return (
+            f"{text[:head]}\n[… {len(text) - head - tail:,} characters left out; {where}]\n{text[len(text) - tail :]}"
+        )

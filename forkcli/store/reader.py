@@ -21,7 +21,9 @@ MAX_NESTING = 200
 
 _DECODER = msgspec.json.Decoder(list[Record])
 _BETWEEN_RECORDS = re.compile(r"[\s,\x00]*")
-_RECORD_START = re.compile(r'\{\s*"type"\s*:\s*"(?:' + "|".join(r.__struct_config__.tag for r in Record.__args__) + ')"')
+_RECORD_START = re.compile(
+    r'\{\s*"type"\s*:\s*"(?:' + "|".join(r.__struct_config__.tag for r in Record.__args__) + ')"'
+)
 
 
 class NotASessionError(BadInputError):

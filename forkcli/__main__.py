@@ -1,0 +1,3 @@
+from forkcli.cli.main import main
+
+main()

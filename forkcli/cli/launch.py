@@ -1,0 +1,80 @@
+"""From flags to a running `Runtime`, and from its end to an exit status."""
+
+import asyncio
+import contextlib
+import logging
+import resource
+import signal
+import sys
+from collections.abc import Coroutine
+from typing import Any
+
+import typer
+
+from forkcli.cli.flags import ModelFlags
+from forkcli.cli.output import say
+from forkcli.model import local
+from forkcli.runtime import Options, Runtime
+
+INTERRUPTED = 130
+_LIMITS = ("budget", "max_depth", "max_agents", "max_turns", "concurrency")
+
+
+def options_from(flags: ModelFlags, *, can_ask: bool = False, attended: bool = False) -> Options:
+    return Options(
+        model=flags.model,
+        effort=flags.effort,
+        yes=flags.yes,
+        mode="edits" if flags.mode == "accept-edits" else flags.mode,
+        allow=tuple(flags.allow or ()),
+        limits={name: getattr(flags, name) for name in _LIMITS if getattr(flags, name) is not None},
+        can_ask=can_ask,
+        attended=attended,
+    )
+
+
+def runtime_for(options: Options) -> Runtime:
+    runtime = Runtime(options)
+    runtime.fetch = _fetch
+    return runtime
+
+
+def run(work: Coroutine[Any, Any, int]) -> None:
+    """A signal cancels the work, which then stops its agents and records that."""
+    logging.getLogger().addHandler(logging.NullHandler())  # a library's warning would tear the live screen
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):  # each request in flight is a socket
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files % (1 << 63), 10_240), most_files))
+
+    async def stoppable() -> int:
+        task = asyncio.ensure_future(work)
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) != signal.SIG_IGN or number == signal.SIGINT:  # nohup stays nohup
+                asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        await asyncio.wait([task])
+        return INTERRUPTED if task.cancelled() else task.result()
+
+    raise typer.Exit(asyncio.run(stoppable()))
+
+
+def _fetch(name: str) -> None:
+    if not local.is_local(name) or (model := local.resolve(name)).fetched():
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
+
+    say(f"Fetching {name} ({model.description}). This happens once.")
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), DownloadColumn(), TimeRemainingColumn()
+    # This blocks the event loop, whose handlers therefore cannot run.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+            task = bar.add_task("", total=None)
+            model.fetch(
+                lambda label, done, total: bar.update(task, description=label, completed=done, total=total or None)
+            )
+    except KeyboardInterrupt:
+        say("The download was interrupted. Nothing is broken: run the command again to fetch it.")
+        raise asyncio.CancelledError from None
+    finally:
+        signal.signal(signal.SIGINT, handler)

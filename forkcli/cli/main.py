@@ -1,0 +1,72 @@
+"""The program's entry: an error becomes a sentence and an exit status."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from forkcli.cli import branches, running, sessions
+from forkcli.cli.output import say
+from forkcli.protocol.errors import ForkagentError
+
+INTERRUPTED = 130
+_OWN_OPTIONS = ("-h", "--help", "--version", "--install-completion", "--show-completion")
+
+app = typer.Typer(
+    name="forkagent",
+    help="A terminal agent whose model can fork. With no command, it opens the chat.",
+    context_settings={"help_option_names": ["-h", "--help"]},
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for name, command in {
+    "chat": running.chat,
+    "run": running.run,
+    "fork": running.fork,
+    "map": running.map_items,
+    "replay": running.replay,
+    "show": sessions.show,
+    "list": sessions.list_sessions,
+    "rm": sessions.remove,
+    "diff": branches.diff,
+    "merge": branches.merge,
+    "compare": branches.compare,
+}.items():
+    app.command(name)(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"forkagent {version('forkagent')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    arguments = sys.argv[1:]
+    if not arguments or (arguments[0].startswith("-") and arguments[0] not in _OWN_OPTIONS):
+        arguments = ["chat", *arguments]
+    try:
+        app(arguments, prog_name="forkagent")
+    except ForkagentError as error:
+        say(f"forkagent: {error}")
+        sys.exit(error.exit_status)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except OSError as error:
+        say(f"forkagent: {error.strerror or error}{f': {error.filename}' if error.filename else ''}.")
+        sys.exit(1)

@@ -1,0 +1,30 @@
+"""Plain output. stdout holds only answers and JSON; all else goes to stderr."""
+
+import shlex
+import sys
+from pathlib import Path
+
+import msgspec
+
+from forkcli.ui.text import printable
+
+
+def say(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def print_json(value: object) -> None:
+    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def handle(path: Path) -> str:
+    """The shortest way to name a session in a command."""
+    from forkcli.store import index
+
+    return path.stem if path.parent == index.sessions_folder() else shlex.quote(str(path))
+
+
+def say_how_to_resume(path: Path | None) -> None:
+    if path:
+        say(f"Saved as {path}\nResume with: forkagent chat --resume {handle(path)}")

@@ -1,0 +1,181 @@
+"""One queue of questions for the user, for every agent at every depth."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from forkcli.config import Mode
+from forkcli.host import rules
+from forkcli.host.rules import EDIT_TOOLS, Rule
+from forkcli.protocol.errors import ToolError
+
+_GATHER_SECONDS = 0.3
+
+
+@dataclass(frozen=True)
+class Request:
+    agent: str
+    tool: str
+    subjects: tuple[str, ...]  # what rules are matched against: a command, paths, or a host
+    title: str
+    detail: str = ""
+    is_diff: bool = False
+    offers: tuple[str, ...] = ()  # the rules that "always" would add
+    routine: bool = True  # an edit that "accept edits" covers
+    lasting: bool = False  # one yes holds for these subjects until forkagent exits
+    gathered: bool = False  # asked about together with others of its tool
+
+
+@dataclass(eq=False)
+class Question:
+    """What the user sees. Once it is first in the queue it never gains a subject."""
+
+    waiting: dict[asyncio.Future[str | None], Request] = field(default_factory=dict)
+
+    @property
+    def _first(self) -> Request:
+        return next(iter(self.waiting.values()))
+
+    @property
+    def agent(self) -> str:
+        names = list(dict.fromkeys(request.agent for request in self.waiting.values()))
+        return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+
+    @property
+    def title(self) -> str:
+        return self._first.title
+
+    @property
+    def detail(self) -> str:
+        return "\n".join(dict.fromkeys(request.detail for request in self.waiting.values()))
+
+    @property
+    def is_diff(self) -> bool:
+        return self._first.is_diff
+
+    @property
+    def offers(self) -> list[str]:
+        return list(dict.fromkeys(rule for request in self.waiting.values() for rule in request.offers))
+
+    @property
+    def rule(self) -> str | None:
+        return ", ".join(self.offers) or None
+
+
+class Approvals:
+    def __init__(self, mode: Mode, allow: Iterable[str], *, can_ask: bool) -> None:
+        self._mode, self.can_ask = mode, can_ask
+        self._rules = [Rule.parse(text) for text in allow]
+        self._granted: set[tuple[str, str]] = set()
+        self._gathering: list[Question] = []
+        self.pending: list[Question] = []
+        self.on_change: Callable[[], None] | None = None
+
+    @property
+    def mode(self) -> Mode:
+        return self._mode
+
+    @mode.setter
+    def mode(self, mode: Mode) -> None:
+        self._mode = mode
+        self._review()
+
+    def allow(self, texts: Iterable[str]) -> None:
+        self._rules += map(Rule.parse, texts)
+        self._review()
+
+    def grant(self, tool: str, subject: str) -> None:
+        self._granted.add((tool, subject))
+
+    def has_rule_for(self, tool: str) -> bool:
+        return rules.allowed(self._rules, tool, "")
+
+    def is_allowed(self, request: Request) -> bool:
+        if self._mode == "plan" and request.tool in EDIT_TOOLS:
+            return False
+        if self._mode == "yes" or (self._mode == "edits" and request.tool in EDIT_TOOLS and request.routine):
+            return True
+        usable = self._rules if request.routine else [rule for rule in self._rules if rule.pattern]
+        return all(
+            (request.tool, subject) in self._granted or rules.allowed(usable, request.tool, subject)
+            for subject in request.subjects
+        )
+
+    async def require(self, request: Request) -> None:
+        """Return once the request is allowed, or raise ToolError."""
+        if self.is_allowed(request):
+            return
+        if refusal := self._refusal(request):
+            raise ToolError(refusal)
+        answer: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
+        question = self._question_for(request)
+        question.waiting[answer] = request
+        self._changed()
+        try:
+            if refusal := await answer:
+                raise ToolError(refusal)
+        finally:
+            if answer.cancelled():
+                self._review()
+
+    def answer(self, question: Question, choice: Literal["yes", "always", "no"], reason: str = "") -> None:
+        if question not in self.pending:  # withdrawn meanwhile
+            return
+        if choice == "always":
+            self._rules += map(Rule.parse, question.offers)
+        refusal = f"The user refused this. {reason}".strip() if choice == "no" else None
+        for answer, request in question.waiting.items():
+            if request.lasting and not refusal:
+                self._granted.update((request.tool, subject) for subject in request.subjects)
+            if not answer.done():
+                answer.set_result(refusal)
+        self._review()
+
+    def _refusal(self, request: Request) -> str | None:
+        if self._mode == "plan" and request.tool in EDIT_TOOLS:
+            return "The user has chosen plan mode, so no file may change. Say what you would do instead."
+        if not self.can_ask:
+            hint = f" or --allow '{request.offers[0]}'" if request.offers else ""
+            return f"Denied: this needs approval, and nobody can be asked. The user can pass --yes{hint}."
+        return None
+
+    def _question_for(self, request: Request) -> Question:
+        """Agents that ask the same thing share a question."""
+        for question in [*self.pending, *self._gathering]:
+            first, shown = question._first, question in self.pending[:1]
+            same = (first.subjects, first.title, first.detail) == (request.subjects, request.title, request.detail)
+            if first.tool == request.tool and (same or (request.gathered and not shown)):
+                return question
+        question = Question()
+        if request.gathered:
+            self._gathering.append(question)
+            asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._publish, question)
+        else:
+            self.pending.append(question)
+        return question
+
+    def _publish(self, question: Question) -> None:
+        if question in self._gathering:
+            self._gathering.remove(question)
+            self.pending.append(question)
+            self._changed()
+
+    def _review(self) -> None:
+        """Settle every request that no longer needs the user, and drop the questions that nobody waits on."""
+        for queue in (self.pending, self._gathering):
+            for question in list(queue):
+                for answer, request in question.waiting.items():
+                    if not answer.done() and self.is_allowed(request):
+                        answer.set_result(None)
+                    elif not answer.done() and (refusal := self._refusal(request)):
+                        answer.set_result(refusal)
+                if waiting := {answer: each for answer, each in question.waiting.items() if not answer.done()}:
+                    question.waiting = waiting
+                else:
+                    queue.remove(question)
+        self._changed()
+
+    def _changed(self) -> None:
+        if self.on_change:
+            self.on_change()

@@ -1,0 +1,172 @@
+"""The user's own files: what of them is snapshotted, and what a copy borrows instead."""
+
+import fcntl
+import hashlib
+import itertools
+import os
+import subprocess
+from functools import cached_property
+from pathlib import Path
+from typing import IO
+
+from forkcli import config
+from forkcli.host.git import GitError, git, joined, split
+from forkcli.host.snapshots import Checkout, Snapshots
+
+MOST_FILES = 100_000
+MOST_BYTES = 1 << 30
+LARGEST_FILE = 50 << 20
+_LISTING_SECONDS = 5
+_CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis")
+_IGNORED_WITHOUT_GIT = (".venv", "venv", "node_modules", ".tox", "target", ".cache")
+
+
+def claim(parent: Path) -> tuple[Path, IO[bytes]]:
+    """The first numbered folder that no live process holds. It is held until the file is closed, or we die."""
+    for number in itertools.count(1):
+        (folder := parent / str(number)).mkdir(mode=0o700, parents=True, exist_ok=True)
+        if lock := try_lock(folder):
+            os.utime(lock.name)
+            return folder, lock
+    raise AssertionError("unreachable")
+
+
+def try_lock(folder: Path) -> IO[bytes] | None:
+    lock = (folder / "lock").open("ab")
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        lock.close()
+        return None
+    return lock
+
+
+def pattern_for(name: str) -> str:
+    """A line of an ignore file that matches this path and no other."""
+    return "/" + "".join(f"\\{c}" if c in "\\*?[ " else c for c in name.rstrip("/")) + "\n"
+
+
+class Project:
+    def __init__(self, folder: Path, snapshots: Snapshots) -> None:
+        self.folder, self._snapshots = folder, snapshots
+        self._left_out: list[str] = []  # nested repositories and very large files
+        self._lock: IO[bytes] | None = None
+
+    @cached_property
+    def root(self) -> Path:
+        """The repository's top, so that its ignore rules and history apply; else the folder itself."""
+        top = next((each for each in (self.folder, *self.folder.parents) if (each / ".git").exists()), self.folder)
+        if top == self.folder or top == Path.home() or not self._ask_in(top, "rev-parse", "--git-dir"):
+            return self.folder
+        return self.folder if self._ask_in(top, "check-ignore", str(self.folder)) else top
+
+    @cached_property
+    def git_folder(self) -> Path | None:
+        found = (self.root / ".git").exists() and self.ask("rev-parse", "--absolute-git-dir").strip()
+        return Path(found) if found else None
+
+    @cached_property
+    def shared_git_folder(self) -> Path:
+        """Where the objects are, which in a worktree is elsewhere."""
+        return (self.root / self.ask("rev-parse", "--git-common-dir").strip()).resolve()
+
+    @cached_property
+    def state(self) -> Path:
+        return config.data_folder() / "projects" / hashlib.sha256(os.fsencode(self.root)).hexdigest()[:16]
+
+    @cached_property
+    def excludes(self) -> str:
+        """The ignore rules that are not in the project's own .gitignore files."""
+        ours = [folder for folder in (config.data_folder(), config.settings_folder()) if self.root in folder.parents]
+        patterns = "".join(f"{name}/\n" for name in _CACHES)
+        patterns += "".join(pattern_for(str(folder.relative_to(self.root))) for folder in ours)
+        if self.git_folder is None:
+            return patterns + "".join(f"{name}/\n" for name in _IGNORED_WITHOUT_GIT)
+        default = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git", "ignore")
+        files = [Path(self.ask("config", "--path", "core.excludesFile").strip() or default)]
+        files.append(self.shared_git_folder / "info" / "exclude")
+        return (
+            patterns + "\n".join(file.read_text("utf-8", "surrogateescape") for file in files if file.is_file()) + "\n"
+        )
+
+    @cached_property
+    def checkout(self) -> Checkout:
+        if self.root in (Path.home(), Path(self.root.anchor)):
+            raise GitError(f"{self.root} is too large to snapshot.")
+        self._snapshots.create()
+        state, self._lock = claim(self.state / "indexes")
+        checkout = Checkout(self._snapshots, self.root, state)
+        checkout.exclude(self.excludes)
+        return checkout
+
+    @cached_property
+    def _forced(self) -> list[str]:
+        """What the user tracks counts, even where a rule would ignore it."""
+        tracked = self.git_folder and self.ask("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
+        return [name for name in split(tracked or "") if (self.root / name).is_file()]
+
+    def ask(self, *arguments: str) -> str:
+        """Read something from the user's repository; empty if git has no answer."""
+        return self._ask_in(self.root, *arguments)
+
+    def snapshot(self) -> str:
+        try:
+            return self.checkout.snapshot(self._new_files())
+        except TooLargeError:
+            raise
+        except GitError:  # the index may name objects that were deleted with a session
+            self.checkout.forget()
+            return self.checkout.snapshot(self._new_files())
+
+    def borrowed(self) -> list[str]:
+        """What a snapshot lacks and a copy needs in place: ignored files and folders, and what was left out."""
+        listed = self.checkout.git("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+        names = [name for name in split(listed) if Path(name).name not in _CACHES]
+        # A folder that only holds ignored files is listed too, though a new file in it would count.
+        ignored = split(self.checkout.git("check-ignore", "-z", "--stdin", stdin=joined(names), fine=(0, 1)))
+        ours = (config.data_folder(), config.settings_folder())
+        return [name.rstrip("/") for name in [*ignored, *self._left_out] if self.root / name not in ours]
+
+    def has_editable_install(self) -> bool:
+        """Whether an environment here finds the project's code by its full path, and so never that of a copy."""
+        environments = [*self.root.glob("*/pyvenv.cfg"), Path(os.environ.get("VIRTUAL_ENV", self.root), "pyvenv.cfg")]
+        packages = [folder for each in environments for folder in each.parent.glob("lib/*/site-packages")]
+        pointers = (file for folder in packages for name in ("*.pth", "__editable__*.py") for file in folder.glob(name))
+        return any(os.fsencode(self.root) in file.read_bytes() for file in pointers)
+
+    def close(self) -> None:
+        if self._lock:
+            self._lock.close()
+
+    def _new_files(self) -> list[str]:
+        try:
+            names = self.checkout.untracked(_LISTING_SECONDS)
+        except subprocess.TimeoutExpired:
+            raise TooLargeError(f"{self.root} has too many files to list in {_LISTING_SECONDS} seconds.") from None
+        if len(names) > MOST_FILES:
+            raise TooLargeError(f"{self.root} has over {MOST_FILES:,} files that git does not ignore.")
+        sizes = {name: _size(self.root / name) for name in [*names, *self._forced] if not name.endswith("/")}
+        wanted = {name: size for name, size in sizes.items() if size <= LARGEST_FILE}
+        if sum(wanted.values()) > MOST_BYTES:
+            raise TooLargeError(f"{self.root} has over {MOST_BYTES >> 20:,} MB of files that git does not ignore.")
+        self._left_out = [name for name in names if name not in wanted]
+        return list(wanted)
+
+    @staticmethod
+    def _ask_in(folder: Path, *arguments: str) -> str:
+        try:
+            return git(*arguments, folder=folder)
+        except GitError:
+            return ""
+
+
+class TooLargeError(GitError):
+    """The folder is past a limit for snapshots."""
+
+
+def _size(path: Path) -> float:
+    """Infinite for a file that git could not take in."""
+    try:
+        return path.lstat().st_size if path.is_symlink() or os.access(path, os.R_OK) else float("inf")
+    except OSError:
+        return float("inf")

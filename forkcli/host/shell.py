@@ -1,0 +1,139 @@
+"""Run a command so that it always comes back: no terminal, bounded output, and its whole process group stopped."""
+
+import asyncio
+import codecs
+import contextlib
+import os
+import signal
+import tempfile
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+SHOWN_BYTES = 30_000
+KEPT_BYTES = 1 << 30
+_GRACE_SECONDS = 1.0
+_DRAIN_SECONDS = 0.2
+_QUIET = {
+    "PAGER": "cat", "GIT_PAGER": "cat", "EDITOR": "false", "VISUAL": "false", "GIT_EDITOR": "false",
+    "GIT_TERMINAL_PROMPT": "0", "TERM": "dumb", "NO_COLOR": "1", "PYTHONUNBUFFERED": "1",
+}  # fmt: skip
+# A watcher holds a pipe from us. If we die, even by SIGKILL, it reads the end of that pipe and kills the group.
+_WATCHED = (
+    'w=$1; shift; ( (trap "" TERM; read -r _ <&"$w"; kill -KILL 0) >/dev/null 2>&1 & ); eval "exec $w<&-"; exec "$@"'
+)
+
+
+def environment(secrets: Collection[str]) -> dict[str, str]:
+    """Ours, less the keys to models, and with nothing that would wait for a person."""
+    return {k: v for k, v in os.environ.items() if not k.startswith("ANTHROPIC_") and k not in secrets} | _QUIET
+
+
+@dataclass(frozen=True)
+class Completed:
+    code: int
+    output: str
+    ending: str  # finishes the sentence "The command …"
+
+
+class Output:
+    """Holds the start and the end. What is too long to show goes whole to a file."""
+
+    def __init__(self, new_file: Callable[[], Path]) -> None:
+        self._new_file = new_file
+        self._held, self._tail, self._size = bytearray(), b"", 0
+        self._file: BinaryIO | None = None
+        self._where = "it could not be kept"
+
+    def add(self, data: bytes) -> None:
+        fitted = self._size <= SHOWN_BYTES
+        self._size += len(data)
+        self._tail = (self._tail + data)[-SHOWN_BYTES // 2 :]
+        self._held += data if fitted else b""
+        if SHOWN_BYTES < self._size <= KEPT_BYTES:
+            try:
+                if fitted:
+                    self._file, data = (path := self._new_file()).open("wb", buffering=0), bytes(self._held)
+                    self._where = f"the whole output is in {path}"
+                if self._file:
+                    self._file.write(data)
+            except OSError as error:
+                self._file, self._where = None, f"it could not be kept whole: {error.strerror}"
+
+    def finish(self) -> str:
+        if self._file:
+            self._file.close()
+        if self._size <= SHOWN_BYTES:
+            return self._held.decode(errors="replace")
+        head, tail = (part.decode(errors="replace") for part in (self._held[: SHOWN_BYTES // 2], self._tail))
+        where = self._where + (f", up to {KEPT_BYTES >> 20} MB" if self._size > KEPT_BYTES else "")
+        return f"{head}\n[… {self._size - SHOWN_BYTES:,} bytes left out; {where}]\n{tail}"
+
+
+class Command:
+    def __init__(self, new_file: Callable[[], Path], on_output: Callable[[str], None] = lambda _: None) -> None:
+        self._new_file, self._on_output = new_file, on_output
+        self._output = Output(new_file)
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def take_output(self) -> str:
+        """What it has printed since this was last called."""
+        output, self._output = self._output, Output(self._new_file)
+        return output.finish()
+
+    async def run(
+        self, argv: list[str], folder: Path, variables: Mapping[str, str], stdin: str, timeout: float | None
+    ) -> Completed:
+        loop, drained = asyncio.get_running_loop(), asyncio.Event()
+        with contextlib.ExitStack() as stack:
+            (reading, writing), (watched, lifeline) = os.pipe(), os.pipe()
+            for descriptor in (reading, lifeline):
+                stack.callback(os.close, descriptor)
+            with tempfile.TemporaryFile() as given, os.fdopen(writing, "wb"), os.fdopen(watched, "rb"):
+                given.write(stdin.encode())
+                given.seek(0)
+                process = await asyncio.create_subprocess_exec(
+                    *["bash", "-c", _WATCHED, "forkagent", str(watched), *argv],
+                    stdin=given, stdout=writing, stderr=writing, cwd=folder, env=variables,
+                    pass_fds=[watched], start_new_session=True,
+                )  # fmt: skip
+            loop.add_reader(reading, self._read, reading, drained)
+            stack.callback(loop.remove_reader, reading)
+            in_time = await _finish(process, timeout)
+            with contextlib.suppress(TimeoutError):  # one that left the group may hold the pipe for ever
+                await asyncio.wait_for(drained.wait(), _DRAIN_SECONDS)
+        code = (process.returncode or 0) if in_time else 124
+        ending = f"ended with status {code}" if in_time else f"was stopped after {timeout:g} seconds"
+        return Completed(code, self.take_output(), ending)
+
+    def _read(self, descriptor: int, drained: asyncio.Event) -> None:
+        if data := os.read(descriptor, 1 << 18):
+            self._output.add(data)
+            self._on_output(self._decoder.decode(data[-2000:]))
+        else:
+            asyncio.get_running_loop().remove_reader(descriptor)
+            drained.set()
+
+
+async def _finish(process: asyncio.subprocess.Process, timeout: float | None) -> bool:
+    """Whether it ended in time. Either way, and if we are cancelled, nothing of its group is left."""
+    try:
+        await asyncio.wait_for(process.wait(), timeout)
+    except TimeoutError:
+        return False
+    finally:
+        try:
+            if process.returncode is None:
+                _signal(process.pid, signal.SIGTERM)
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(process.wait(), _GRACE_SECONDS)
+        finally:
+            _signal(process.pid, signal.SIGKILL)
+        await process.wait()
+    return True
+
+
+def _signal(group: int, number: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, number)

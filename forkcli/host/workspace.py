@@ -1,0 +1,164 @@
+"""Where agents' files are: the user's own folder, or a private copy that is seen at the same paths."""
+
+import asyncio
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from forkcli.host import sandbox
+from forkcli.host.copies import Copy
+from forkcli.host.git import GitError, in_thread
+from forkcli.host.project import Project
+from forkcli.host.snapshots import Snapshots
+from forkcli.protocol.errors import ToolError
+
+
+@dataclass(frozen=True)
+class Place:
+    """A path as the model knows it, with links followed, and where its bytes are."""
+
+    known: Path
+    real: Path
+
+
+class Workspace(Protocol):
+    lock: asyncio.Lock  # held to snapshot, to merge, and to write a file
+
+    async def locate(self, path: Path, *, writing: bool) -> Place: ...
+
+    async def snapshot(self) -> str:
+        """Call it with the lock held. Raises GitError where there can be none."""
+
+    async def move(self, old: str, new: str) -> None:
+        """Go from the snapshot just taken to another. Call it with the lock held."""
+
+    async def launch(self, *, read_only: bool) -> tuple[Path, list[str] | None]:
+        """The folder to start a command in, and the sandbox's mounts if it is to run in one."""
+
+
+class Original:
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self.lock = asyncio.Lock()
+
+    async def locate(self, path: Path, *, writing: bool) -> Place:
+        real = Path(os.path.realpath(path))
+        return Place(real, real)
+
+    async def snapshot(self) -> str:
+        return await in_thread(self._project.snapshot)
+
+    async def move(self, old: str, new: str) -> None:
+        await in_thread(self._project.checkout.move, old, new)
+
+    async def launch(self, *, read_only: bool) -> tuple[Path, list[str] | None]:
+        root = str(self._project.root)
+        return self._project.folder, ["--ro-bind", root, root] if read_only and sandbox.works() else None
+
+
+class Pool:
+    """Hands out copies. Agents that have only read so far share one for each tree."""
+
+    def __init__(self, project: Project, snapshots: Snapshots) -> None:
+        self.project, self._snapshots = project, snapshots
+        self._borrowed: asyncio.Task[list[str]] | None = None
+        self._shared: dict[str, tuple[asyncio.Task[Copy], set[object]]] = {}
+        self._out = 0
+
+    async def take(self, tree: str) -> Copy:
+        self._borrowed = self._borrowed or asyncio.create_task(in_thread(self.project.borrowed))
+        self._out += 1
+        made: list[Copy] = []
+        try:
+            borrowed = await asyncio.shield(self._borrowed)
+            self._snapshots.require(tree)
+            await in_thread(lambda: made.append(Copy(self.project, self._snapshots, tree, borrowed)))
+        except BaseException:
+            self.give_back(*made)
+            raise
+        return made[0]
+
+    def give_back(self, copy: Copy | None = None) -> None:
+        if copy:
+            copy.release()
+        self._out -= 1
+        if not self._out:
+            self._borrowed = None  # the next batch looks again
+
+    async def share(self, tree: str, reader: object) -> Copy:
+        if tree not in self._shared:
+            self._shared[tree] = asyncio.create_task(self.take(tree)), set()
+        making, readers = self._shared[tree]
+        readers.add(reader)
+        return await asyncio.shield(making)
+
+    def unshare(self, reader: object) -> None:
+        for tree, (making, readers) in list(self._shared.items()):
+            readers.discard(reader)
+            if not readers:
+                del self._shared[tree]
+                making.add_done_callback(
+                    lambda made: made.cancelled() or made.exception() or self.give_back(made.result())
+                )
+
+
+class Isolated:
+    """It is only a tree's name until its first write or command, when it gets a copy of its own."""
+
+    def __init__(self, pool: Pool, tree: str) -> None:
+        self._pool, self._tree, self._root = pool, tree, pool.project.root
+        self._copy: Copy | None = None
+        self._taking = asyncio.Lock()
+        self.lock = asyncio.Lock()
+
+    async def locate(self, path: Path, *, writing: bool) -> Place:
+        copy = await self._own() if writing else self._copy or await self._pool.share(self._tree, self)
+        files = copy.checkout.files
+        for _ in range(40):  # a link may lead back into the project by its full path
+            path = Path(os.path.normpath(path))
+            known = self._root / path.relative_to(files) if path.is_relative_to(files) else path
+            if not known.is_relative_to(self._root):
+                known = Path(os.path.realpath(known))
+            inside = known.relative_to(self._root) if known.is_relative_to(self._root) else None
+            if inside is None or any(inside.is_relative_to(name) for name in copy.borrowed):
+                if writing:
+                    raise ToolError(f"{known} is not among the files of your isolated copy, so it cannot be changed.")
+                real = Path(os.path.realpath(known))
+                return Place(real, real)
+            path = Path(os.path.realpath(files / inside))
+            if path.is_relative_to(files):
+                return Place(self._root / path.relative_to(files), path)
+        raise ToolError(f"{path} leads through too many links.")
+
+    async def snapshot(self) -> str:
+        if self._copy:
+            self._tree = await in_thread(self._copy.snapshot)
+        return self._tree
+
+    async def move(self, old: str, new: str) -> None:
+        async with self._taking:
+            if self._copy:
+                await in_thread(self._copy.checkout.move, old, new)
+            self._tree = new
+
+    async def launch(self, *, read_only: bool) -> tuple[Path, list[str] | None]:
+        copy, folder = await self._own(), self._pool.project.folder
+        if not sandbox.works():
+            (inside := copy.checkout.files / folder.relative_to(self._root)).mkdir(parents=True, exist_ok=True)
+            return inside, None
+        return folder, await in_thread(copy.mounts) + (["--remount-ro", str(self._root)] if read_only else [])
+
+    def close(self) -> None:
+        self._pool.unshare(self)
+        if self._copy:
+            self._pool.give_back(self._copy)
+            self._copy = None
+
+    async def _own(self) -> Copy:
+        async with self._taking:
+            try:
+                self._copy = self._copy or await self._pool.take(self._tree)
+            except GitError as error:
+                raise ToolError(f"Your copy of the files cannot be made: {error}") from None
+        return self._copy

@@ -1,0 +1,165 @@
+"""Get one reply from a model: wait for the cache, a slot and the money; send; record the bill; retry."""
+
+import asyncio
+import itertools
+import random
+import time
+from dataclasses import dataclass
+from typing import Literal
+
+from forkcli.kernel.budget import Budget, Need
+from forkcli.kernel.table import Table
+from forkcli.model.cache import LIFETIME, Lease
+from forkcli.model.history import History
+from forkcli.model.reply import DeltaKind, ModelError, Reply
+from forkcli.model.request import Body, breakpoints
+from forkcli.model.routes import Route, Routes
+from forkcli.protocol.blocks import Json
+from forkcli.protocol.events import Asking, Delta, Reading, Retrying
+from forkcli.protocol.records import Charge, Usage, now
+from forkcli.protocol.session import Agent
+from forkcli.store.journal import Journal
+
+Purpose = Literal["turn", "refresh", "summary", "search", "aside"]
+
+ATTEMPTS = {"passing": 7, "busy": 10, "unreachable": 4}
+FIRST_WAIT = 0.5
+LONGEST_BACKOFF = 8.0
+LONGEST_RETRY_AFTER = 300.0
+WARM_STAGGER_CAP = 5.0
+_LEAST_ROOM = 256
+
+
+@dataclass
+class Answer:
+    reply: Reply
+    started: float
+    rationed: bool  # the budget, not the model, set its length limit
+
+
+class Asker:
+    def __init__(self, journal: Journal, routes: Routes, budget: Budget, table: Table) -> None:
+        self._journal, self._routes, self._budget, self._table = journal, routes, budget, table
+
+    async def ask(self, agent: Agent, history: History, purpose: Purpose = "turn", *, greedy: bool = False) -> Answer:
+        """The only retry loop: the SDK's own is off, as it covers no broken stream and shows no wait."""
+        route = await self._routes.open(history.setup.model)
+        for attempt in itertools.count(1):
+            try:
+                return await self._attempt(agent, route, history, purpose, greedy)
+            except ModelError as error:
+                if attempt >= ATTEMPTS.get(error.trouble, 0) or (error.retry_after or 0) > LONGEST_RETRY_AFTER:
+                    raise
+                backoff = min(FIRST_WAIT * 2 ** (attempt - 1), LONGEST_BACKOFF) * random.uniform(0.75, 1)
+                wait = error.retry_after or backoff
+                if error.trouble == "busy":
+                    wait = max(route.throttle.slow_down(wait), error.retry_after or 0)
+                self._journal.emit(Retrying(agent=agent.id, reason=str(error), seconds=round(wait, 1), attempt=attempt))
+                await asyncio.sleep(wait)
+        raise AssertionError("unreachable")
+
+    async def _attempt(self, agent: Agent, route: Route, history: History, purpose: Purpose, greedy: bool) -> Answer:
+        spec, markers = route.spec, breakpoints(history)
+        room = min(spec.max_output, max(spec.context - history.tokens, _LEAST_ROOM))
+        lease = await route.cache.admit([each for each in markers if each.tokens >= spec.min_cached])
+        try:
+            async with route.throttle, self._routes.slots:
+                need = Need(spec, history.tokens, lease.warm_tokens if spec.claude else 0, room, greedy)
+                async with self._budget.reserve(agent, need) as max_tokens:
+                    self._journal.save()
+                    body = Body(history, markers if spec.claude else (), route.model, max_tokens)
+                    started = now()
+                    reply = await self._send(agent, route, history, body, lease, purpose)
+        finally:
+            lease.release()
+        route.throttle.succeeded()
+        return Answer(reply, started, max_tokens < room)
+
+    async def refresh(self, agent: Agent, route: Route, history: History) -> None:
+        """Renew the cache entry that the agent's next request will read. It takes no slot, for it cannot be late."""
+        markers = [each for each in breakpoints(history) if each is not history]
+        lease = await route.cache.admit(markers)
+        try:
+            async with self._budget.reserve(agent, Need(route.spec, history.tokens, lease.warm_tokens, 0)):
+                await self._send(agent, route, history, Body(history, markers, route.model, 0), lease, "refresh")
+        finally:
+            lease.release()
+
+    async def ask_once(self, agent: Agent, body: Json, fee: float) -> Reply:
+        """A request that stands outside the conversation, for a server tool that costs `fee` a use."""
+        route = await self._routes.open(agent.setup.model)
+        reply = Reply()
+        need = Need(route.spec, prompt_tokens=30_000, warm_tokens=0, max_tokens=body["max_tokens"])
+        async with route.throttle, self._routes.slots, self._budget.reserve(agent, need):
+            await route.transport.send_whole(body | {"model": route.model}, reply)
+            self._charge(agent, route, reply.usage, "search", fees=fee * reply.searches)
+        return reply
+
+    async def _send(
+        self, agent: Agent, route: Route, history: History, body: Body, lease: Lease, purpose: Purpose
+    ) -> Reply:
+        loop, emit = asyncio.get_running_loop(), self._journal.emit
+        sent_at, shown = loop.time(), purpose == "turn"
+
+        def counted(usage: Usage) -> None:
+            if usage.cached_share > 0.9:  # there is little left to save, so a slow start may not hold the others
+                loop.call_later(WARM_STAGGER_CAP, lease.release)
+            if shown:
+                emit(Reading(agent=agent.id, usage=usage))
+
+        def delta(kind: DeltaKind, text: str) -> None:
+            if shown:
+                emit(Delta(agent=agent.id, kind=kind, text=text))
+
+        if shown:
+            self._table.mark_running(agent)
+            emit(Asking(agent=agent.id))
+        reply = Reply(counted, lambda: lease.written(sent_at), delta)
+        try:
+            await route.transport.send(body, reply)
+        finally:
+            if shown:
+                process = self._table.processes[agent.id]
+                process.draft = "" if reply.complete else reply.text or process.draft
+            if (usage := reply.usage) != Usage():
+                self._charge(agent, route, usage, purpose, miss=_miss(route, history, usage, lease))
+        return reply
+
+    def _charge(
+        self, agent: Agent, route: Route, usage: Usage, purpose: Purpose, *, miss: str = "", fees: float = 0
+    ) -> None:
+        cost, uncached = (
+            None if price is None else round(price + fees, 8)
+            for price in (route.spec.cost(usage), route.spec.uncached_cost(usage))
+        )
+        self._journal.emit(
+            Charge(
+                agent=agent.id,
+                model=route.model,
+                usage=usage,
+                cost_usd=cost,
+                uncached_usd=uncached,
+                purpose=purpose,
+                miss=miss,
+            )
+        )
+
+
+def _miss(route: Route, history: History, usage: Usage, lease: Lease) -> str:
+    """Why most of what the last request sent was not read from the cache; empty if it was."""
+    last = history.last_reply
+    if (
+        not (route.spec.claude and last and last.message and last.before)
+        or last.before.tokens < 2 * route.spec.min_cached
+    ):
+        return ""
+    if usage.cache_read_input_tokens > last.before.tokens / 2:
+        return ""
+    if last.message.setup != history.setup.id:
+        return "the model or its settings changed"
+    if last.message.tokens is None:
+        return "the history was compacted or cut"
+    idle = time.time() - (last.message.started or last.message.time)
+    if idle > LIFETIME and not lease.warm_tokens:
+        return f"the entry expired: it lasts 5 minutes, and was last used {idle / 60:.0f} minutes before"
+    return "the server had dropped the entry"

@@ -1,0 +1,78 @@
+"""The dollar ceiling. A request reserves the most that it could cost before it is sent."""
+
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import AsyncIterator, Hashable
+from dataclasses import dataclass
+
+from forkcli.config import Limits, Price
+from forkcli.kernel.table import LimitError
+from forkcli.model.catalog import Spec, dollars
+from forkcli.protocol.records import Usage
+from forkcli.protocol.session import TOKENS_PER_DOLLAR, Agent, Session
+
+LEAST_REPLY = 4096
+_PER_MILLION = 1e6 / TOKENS_PER_DOLLAR
+_UNKNOWN_PRICE = Price(input=_PER_MILLION, output=_PER_MILLION, cache_read=_PER_MILLION / 10)
+
+
+@dataclass(frozen=True)
+class Need:
+    spec: Spec
+    prompt_tokens: int
+    warm_tokens: int
+    max_tokens: int
+    greedy: bool = False  # take all that is unreserved, not a share
+
+
+@dataclass(frozen=True)
+class Account:
+    key: Hashable
+    unspent: float
+    label: str
+
+
+class Budget:
+    def __init__(self, session: Session, limits: Limits) -> None:
+        self._session, self._limits = session, limits
+        self._reserved: Counter[Hashable] = Counter()  # in millionths of a dollar, so that it returns to exactly 0
+        self._released = asyncio.Event()
+
+    @contextlib.asynccontextmanager
+    async def reserve(self, agent: Agent, need: Need) -> AsyncIterator[int]:
+        """Yields the `max_tokens` that can be paid for. Waits while others' reservations are in the way."""
+        price = need.spec.price_for(need.prompt_tokens) or _UNKNOWN_PRICE
+        warm = min(need.warm_tokens, need.prompt_tokens)
+        prompt = dollars(price, Usage(0, warm, need.prompt_tokens - warm, 0))
+        per_token = price.output / 1e6
+        least = prompt + min(LEAST_REPLY, need.max_tokens) * per_token
+        while True:
+            accounts = self._accounts(agent)
+            tightest = min(accounts, key=lambda account: account.unspent)
+            if tightest.unspent < least:
+                raise LimitError(f"{tightest.label} cannot pay for the next request, which may cost ${least:.2f}.")
+            free = min(account.unspent - self._reserved[account.key] / 1e6 for account in accounts)
+            if free >= least:
+                break
+            await self._released.wait()
+        share = free if need.greedy else max(min(free, accounts[0].unspent / self._limits.concurrency), least)
+        max_tokens = min(need.max_tokens, int((share - prompt) / per_token + 0.01)) if per_token else need.max_tokens
+        held = Counter({account.key: int((prompt + max_tokens * per_token) * 1e6) for account in accounts})
+        self._reserved.update(held)
+        try:
+            yield max_tokens
+        finally:
+            self._reserved -= held
+            self._released.set()
+            self._released = asyncio.Event()
+
+    def _accounts(self, agent: Agent) -> list[Account]:
+        """The prompt's own, then one for each `budget_usd` above this agent. A request is paid from them all."""
+        spent, budget = self._session.jobs[agent.job].bill.spent, self._limits.budget
+        accounts = [Account(agent.job, budget - spent, f"The budget of ${budget:g} (--budget; ${spent:.2f} spent)")]
+        for each in agent.lineage():
+            if (carved := each.born.terms.budget_usd) is not None:
+                label = f"The `budget_usd` of child {each.id} (${carved:g})"
+                accounts.append(Account(each.id, carved - each.tree_bill.spent, label))
+        return accounts

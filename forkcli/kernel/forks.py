@@ -1,0 +1,149 @@
+"""fork, join and kill."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from forkcli.config import Limits
+from forkcli.kernel.reports import Reports
+from forkcli.kernel.rounds import Rounds
+from forkcli.kernel.site import Site
+from forkcli.kernel.table import Table
+from forkcli.kernel.tool import Call, Result
+from forkcli.model.history import Histories
+from forkcli.protocol.errors import ToolError
+from forkcli.protocol.records import Born, Item, Role, Setup, Terms
+from forkcli.protocol.session import Agent
+from forkcli.store.journal import Journal
+
+DEFAULT_AGENTS = 200
+DEFAULT_ITEMS = 10_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the children of one call have in common."""
+
+    terms: Terms = field(default_factory=Terms)
+    history: int | None = None  # how many of the latest prompts they inherit; None is all
+    setup: Setup | None = None  # None is the parent's
+    role: Role | None = None
+    variables: dict[str, str] = field(default_factory=dict)
+
+
+class Forks:
+    def __init__(
+        self,
+        journal: Journal,
+        table: Table,
+        rounds: Rounds,
+        reports: Reports,
+        site: Site,
+        histories: Histories,
+        limits: Limits,
+    ) -> None:
+        self._journal, self._session, self._table = journal, journal.session, table
+        self._rounds, self._reports, self._site = rounds, reports, site
+        self._histories, self._limits = histories, limits
+
+    async def fork(self, call: Call, prompts: Sequence[str], plan: Plan) -> Result:
+        """Start a child for each prompt, and unless they are in the background, join them.
+
+        Run again after a crash, it starts only those that were not yet born.
+        """
+        parent, brood = call.agent, self._session.broods[call.agent.id, call.id]
+        if unborn := prompts[len(brood) :]:
+            self.admit(parent, len(unborn))
+            tree = await self._site.prepare(parent, plan.terms, brood)
+            self.admit(parent, len(unborn))  # others may have forked meanwhile
+            for prompt in unborn:
+                self.bear(call, plan, tree, prompt)
+        if plan.terms.background:
+            return self._reports.result(parent, brood)
+        await self._wait(parent, brood)
+        await self._site.merge_batch(parent, brood)
+        return self._reports.result(parent, brood)
+
+    def admit(self, parent: Agent, count: int, *, items: bool = False) -> None:
+        """Refuse, whole, a batch that would pass a limit."""
+        limits, job = self._limits, self._session.jobs[parent.job]
+        if parent.depth >= limits.max_depth:
+            raise ToolError(
+                f"The depth limit ({limits.max_depth}) is reached, so you cannot fork. Do the work yourself."
+            )
+        if limits.max_agents is not None:
+            most, used = limits.max_agents, job.agents + job.items
+        else:
+            most, used = (DEFAULT_ITEMS, job.items) if items else (DEFAULT_AGENTS, job.agents)
+        if used + count > most:
+            raise ToolError(
+                f"{count} more would pass the limit of {most} agents (--max-agents), which leaves room for "
+                f"{max(most - used, 0)}. No child was started. Use fewer, or do the work yourself."
+            )
+
+    def bear(self, call: Call, plan: Plan, tree: str, task: str, item: Item | None = None) -> Agent:
+        """The birth record is all that a child needs: it writes its own task message as its first step."""
+        parent = call.agent
+        base = None if plan.history == 0 else self._rounds.handover(parent)
+        name = f"{parent.id}." * bool(parent.parent) + str(len(parent.children) + 1)
+        self._journal.emit(
+            Born(
+                agent=name,
+                parent=parent.id,
+                task=task,
+                setup=self._journal.register(plan.setup or parent.setup),
+                base=base.id if base else None,
+                keep_from=self._first_inherited(parent, plan.history) if plan.history else None,
+                call=call.id,
+                terms=plan.terms,
+                role=plan.role,
+                variables=plan.variables,
+                item=item,
+                tree=tree,
+            )
+        )
+        self._table.start(child := self._session.agents[name])
+        return child
+
+    def _first_inherited(self, parent: Agent, prompts: int) -> int | None:
+        seen = (node.message for node in self._histories.of(parent.head, parent.setup).backwards() if node.message)
+        starts = [message.id for message in seen if message.kind in ("prompt", "task")]
+        return starts[min(prompts, len(starts)) - 1] if starts else None
+
+    async def join(self, parent: Agent, ids: Sequence[str] | None, first: bool, timeout: float | None) -> Result:
+        children = list(parent.uncollected.values()) if ids is None else [self._child(parent, name) for name in ids]
+        deadline = None if timeout is None else asyncio.get_running_loop().time() + timeout
+        with self._table.awaiting(parent, children), contextlib.suppress(TimeoutError):
+            if not first:
+                await self._wait(parent, children, deadline)
+            while children and all(child.live for child in children):
+                await self._table.sleep(parent, parent, deadline=deadline)
+        return self._reports.result(parent, children)
+
+    async def kill(self, killer: Agent, name: str) -> Result:
+        victim = self._session.agents.get(name)
+        if victim is None or victim is killer or killer not in victim.lineage():
+            raise ToolError(f"{name!r} is not one of your descendants. Your children: {_names(killer)}.")
+        doomed = [agent for agent in victim.subtree() if agent.live]
+        self._table.stop(doomed, "killed", f"Killed by {killer.id}.")
+        for agent in doomed:
+            while agent.live:
+                await self._table.sleep(killer, agent)
+        return self._reports.result(killer, [victim])
+
+    async def _wait(self, parent: Agent, children: Sequence[Agent], deadline: float | None = None) -> None:
+        while live := [child for child in children if child.live]:  # mail may revive one that had ended
+            for child in live:
+                while child.live:
+                    await self._table.sleep(parent, child, deadline=deadline)
+
+    def _child(self, parent: Agent, name: str) -> Agent:
+        child = self._session.agents.get(name)
+        if child is None or child.parent is not parent:
+            raise ToolError(f"{name!r} is not your child. Yours: {_names(parent)}.")
+        return child
+
+
+def _names(parent: Agent) -> str:
+    return ", ".join(child.id for child in parent.children[-30:]) or "none"

@@ -1,0 +1,56 @@
+"""Keep a waiting agent's cache entry alive: a read costs a small part of what writing it again would."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+
+from forkcli.kernel.asker import Asker
+from forkcli.model.history import Histories
+from forkcli.model.request import breakpoints
+from forkcli.model.routes import Routes
+from forkcli.protocol.blocks import text_block
+from forkcli.protocol.errors import ForkagentError
+from forkcli.protocol.session import Agent
+
+MARGIN = 30.0  # seconds before the entry would lapse
+MOST_REFRESHES = 24  # by then they have cost as much as one miss
+_FIRST_LOOK = 1.0
+
+
+class KeepAlive:
+    def __init__(self, routes: Routes, histories: Histories, asker: Asker) -> None:
+        self._routes, self._histories, self._asker = routes, histories, asker
+
+    @contextlib.asynccontextmanager
+    async def __call__(self, agent: Agent) -> AsyncIterator[None]:
+        # Most waits are over before the first look, and then they cost no task.
+        tasks: list[asyncio.Task[None]] = []
+        timer = asyncio.get_running_loop().call_later(
+            _FIRST_LOOK, lambda: tasks.append(asyncio.create_task(self._refresh(agent)))
+        )
+        try:
+            yield
+        finally:
+            timer.cancel()
+            for task in tasks:
+                task.cancel()
+                await asyncio.wait([task])
+
+    async def _refresh(self, agent: Agent) -> None:
+        if not self._routes.spec(agent.setup.model).claude:
+            return
+        history = self._histories.of(agent.head, agent.setup)
+        history = (
+            history.with_stubs("Waiting.") if history.open_calls else history.plus("notice", [text_block("Waiting.")])
+        )
+        loop, refreshes = asyncio.get_running_loop(), 0
+        with contextlib.suppress(ForkagentError):  # the next real request meets the same trouble, and reports it
+            route = await self._routes.open(agent.setup.model)
+            while refreshes < MOST_REFRESHES:
+                warm = route.cache.longest_warm(breakpoints(history)[1:])
+                wait = warm[1] - MARGIN - loop.time() if warm else MARGIN  # a child may yet write it
+                if wait > 0:
+                    await asyncio.sleep(wait)
+                else:
+                    refreshes += 1
+                    await self._asker.refresh(agent, route, history)

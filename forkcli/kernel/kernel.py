@@ -1,0 +1,51 @@
+"""The parts of the kernel, put together for one session."""
+
+from forkcli.config import Limits
+from forkcli.host.machine import Machine
+from forkcli.kernel.asker import Asker
+from forkcli.kernel.budget import Budget
+from forkcli.kernel.compaction import Compactor
+from forkcli.kernel.forks import Forks
+from forkcli.kernel.keepalive import KeepAlive
+from forkcli.kernel.loop import Loop
+from forkcli.kernel.mail import Post
+from forkcli.kernel.maps import Maps
+from forkcli.kernel.reports import Reports
+from forkcli.kernel.rounds import Rounds
+from forkcli.kernel.site import Site
+from forkcli.kernel.stages import Stages
+from forkcli.kernel.table import Table
+from forkcli.kernel.tool import Tool
+from forkcli.kernel.turns import Turns
+from forkcli.kernel.workplaces import Workplaces
+from forkcli.model.history import Histories
+from forkcli.model.routes import Routes
+from forkcli.protocol.records import Status
+from forkcli.store import index
+from forkcli.store.journal import Journal
+from forkcli.store.kept import Kept
+
+
+class Kernel:
+    def __init__(self, journal: Journal, routes: Routes, machine: Machine, limits: Limits, *, attended: bool) -> None:
+        session = journal.session
+        self.journal, self.routes, self.machine = journal, routes, machine
+        self.tools: dict[str, Tool] = {}  # filled by the caller, as tools are built on the kernel
+        self.kept = Kept(index.state_folder(session.header.id) / "kept")
+        self.histories = histories = Histories(session)
+        self.table = table = Table(journal, lambda agent, resume: loop.run(agent, resume), attended=attended)
+        self.asker = asker = Asker(journal, routes, Budget(session, limits), table)
+        self.compactor = Compactor(journal, routes, histories, asker)
+        self.workplaces = Workplaces(journal, machine, self.kept)
+        self.site = site = Site(journal, table, machine, self.workplaces, self.kept)
+        reports = Reports(session, routes, self.kept)
+        self.rounds = Rounds(journal, table, reports, self.tools)
+        self.post = Post(journal, table, reports)
+        self.forks = Forks(journal, table, self.rounds, reports, site, histories, limits)
+        self.maps = Maps(journal, table, self.forks, reports, site, limits)
+        turns = Turns(journal, table, routes, histories, asker, self.compactor, limits)
+        keep_alive = KeepAlive(routes, histories, asker)
+        loop = Loop(session, table, turns, self.rounds, self.post, Stages(journal, site), self.maps, site, keep_alive)
+        for agent in session.agents.values():
+            if agent.live:
+                journal.emit(Status(agent=agent.id, status="interrupted", reason="forkagent stopped while it ran."))

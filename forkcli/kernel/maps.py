@@ -1,0 +1,79 @@
+"""map: a child for each item, with only as many alive as there are model calls at once."""
+
+from collections import Counter, deque
+from collections.abc import Sequence
+
+from forkcli.config import Limits
+from forkcli.kernel import templates
+from forkcli.kernel.forks import Forks, Plan
+from forkcli.kernel.reports import Reports
+from forkcli.kernel.site import Site
+from forkcli.kernel.table import RESUMABLE, LimitError, Table
+from forkcli.kernel.tool import Call, Result
+from forkcli.protocol.blocks import text_block
+from forkcli.protocol.errors import ToolError
+from forkcli.protocol.events import Progress
+from forkcli.protocol.records import Item, MapOrder, Status
+from forkcli.protocol.session import Agent
+from forkcli.store.journal import Journal
+
+
+class Maps:
+    def __init__(
+        self, journal: Journal, table: Table, forks: Forks, reports: Reports, site: Site, limits: Limits
+    ) -> None:
+        self._journal, self._table, self._forks = journal, table, forks
+        self._reports, self._site, self._limits = reports, site, limits
+
+    async def map(self, call: Call, items: Sequence[Item], plan: Plan) -> Result:
+        return self._reports.result(call.agent, await self._run(call, items, plan))
+
+    async def obey(self, main: Agent, order: MapOrder) -> Status:
+        """Run the user's own map. If a limit stops it, the order stays open, and a resume takes it up."""
+        try:
+            children = await self._run(Call(main, order.id), order.items, Plan(order.terms))
+        except ToolError as error:
+            raise LimitError(str(error)) from None
+        if stopped := next((child for child in children if child.status == "limit"), None):
+            raise LimitError(stopped.last.reason)
+        counts = Counter(child.status for child in children)
+        tally = f"Mapped {len(children)} items: {', '.join(f'{n} {status}' for status, n in counts.items())}."
+        report = self._reports.result(main, children)
+        self._journal.say(
+            main, "notice", [text_block(f"The user ran a map.\n{report.content}")], collects=report.collects
+        )
+        self._journal.say(main, "output", [text_block(tally)])
+        return Status(agent=main.id, status="done") if set(counts) <= {"done"} else _failed(main, tally)
+
+    async def _run(self, call: Call, items: Sequence[Item], plan: Plan) -> list[Agent]:
+        parent, brood = call.agent, self._journal.session.broods[call.agent.id, call.id]
+        self._forks.admit(parent, len(items) - len(brood), items=True)
+        tree = await self._site.prepare(parent, plan.terms, brood)
+        unfinished = deque(child for child in brood if child.status in RESUMABLE)
+        live: list[Agent] = []
+        ended = Counter(child.status for child in brood if child.status not in RESUMABLE)
+        while True:
+            ended.update(child.status for child in live if not child.live)
+            live = [child for child in live if child.live]
+            while len(live) < self._limits.concurrency and (unfinished or len(brood) < len(items)):
+                live.append(self._restart(unfinished.popleft()) if unfinished else self._bear(call, plan, tree, items))
+            total, failed = ended.total(), ended.total() - ended["done"]
+            self._journal.emit(Progress(agent=parent.id, call=call.id, ended=total, failed=failed, total=len(items)))
+            if not live:
+                await self._site.merge_batch(parent, brood)
+                return brood
+            await self._table.sleep(parent, parent)
+
+    def _restart(self, child: Agent) -> Agent:
+        if not child.live:
+            self._table.start(child, resume=True)
+        return child
+
+    def _bear(self, call: Call, plan: Plan, tree: str, items: Sequence[Item]) -> Agent:
+        item = items[len(self._journal.session.broods[call.agent.id, call.id])]
+        task = templates.fill(plan.terms.stages[0], templates.item_values(item))
+        return self._forks.bear(call, plan, tree, task, item)
+
+
+def _failed(agent: Agent, reason: str) -> Status:
+    return Status(agent=agent.id, status="failed", reason=reason)

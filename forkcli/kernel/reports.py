@@ -1,0 +1,62 @@
+"""What a parent is told of its children."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from forkcli.kernel.tool import Result
+from forkcli.model.routes import Routes
+from forkcli.protocol import wording
+from forkcli.protocol.blocks import Json
+from forkcli.protocol.session import Agent, Session
+from forkcli.store.kept import Kept
+
+BATCH_TOKENS = 25_000
+SHARE_OF_WINDOW = 0.1
+CHARACTERS_PER_TOKEN = 3.5
+_LEAST_SHARE = 120
+_MOST_FILES = 100
+
+
+class Reports:
+    def __init__(self, session: Session, routes: Routes, kept: Kept) -> None:
+        self._session, self._routes, self._kept = session, routes, kept
+
+    def result(self, parent: Agent, children: Sequence[Agent]) -> Result:
+        """The list that `fork`, `join` and `map` return. The children that have ended are collected by it."""
+        entries = [entry(self._session, child) for child in children]
+        tokens = min(BATCH_TOKENS, SHARE_OF_WINDOW * self._routes.spec(parent.setup.model).context)
+        share = _fair_share([len(each["message"]) for each in entries], int(tokens * CHARACTERS_PER_TOKEN))
+        for each in entries:
+            if len(each["message"]) > share + _LEAST_SHARE:
+                each["message"] = self._kept.shorten(each["message"], f"child-{each['id']}", share)
+            if len(files := each.get("files", ())) > _MOST_FILES:
+                each["files"] = [*files[:_MOST_FILES], f"and {len(files) - _MOST_FILES} more"]
+        text = wording.report(entries)
+        if len(text) > (room := int(2 * tokens * CHARACTERS_PER_TOKEN)):  # so many that even their starts overflow
+            text = self._kept.shorten("\n".join(wording.report([each]) for each in entries), "children", room // 2)
+        return Result(text, collects=tuple(child.id for child in children if not child.live))
+
+
+def entry(session: Session, child: Agent) -> Json:
+    last = child.last
+    written = "" if child.live else "\n\n".join(filter(None, [session.answer(child), last.partial]))
+    message = f"{written}\n\n[{last.reason}]" if written and last.reason else written or last.reason
+    extras = {
+        "files": list(last.files or sorted(child.changed)),
+        "conflicts": list(last.conflicts),
+        "check": last.check and msgspec.to_builtins(last.check),
+    }
+    unmerged = {"merged": False} if child.unmerged and not child.live else {}
+    return (
+        {"id": child.id, "status": child.status, "message": message} | {k: v for k, v in extras.items() if v} | unmerged
+    )
+
+
+def _fair_share(sizes: list[int], room: int) -> int:
+    """The most that each may keep, when what the short ones do not use goes to the long."""
+    for done, size in enumerate(sorted(sizes)):
+        if size * (len(sizes) - done) > room:
+            return max(room // (len(sizes) - done), _LEAST_SHARE)
+        room -= size
+    return max(sizes, default=0)

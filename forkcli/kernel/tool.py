@@ -1,0 +1,82 @@
+"""What the kernel needs to know of a tool."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any
+
+import msgspec
+
+from forkcli.protocol.blocks import Block, Json
+from forkcli.protocol.errors import ToolError
+from forkcli.protocol.session import Agent
+
+
+class Phase(IntEnum):
+    """The order in which the calls of one reply run."""
+
+    ORDINARY = 0  # once, before any child starts, so that children see the results
+    FORK = 1  # all together
+    LAST = 2
+
+
+@dataclass(frozen=True)
+class Call:
+    agent: Agent
+    id: str
+
+
+@dataclass
+class Result:
+    content: str | list[Block]
+    error: bool = False
+    # These are saved in one record with the result, so a crash cannot part them from it.
+    collects: tuple[str, ...] = ()
+    takes: tuple[int, ...] = ()
+    diff: str = ""
+    seen: dict[str, str] = field(default_factory=dict)
+    changed: tuple[str, ...] = ()
+
+
+class Arguments(msgspec.Struct, forbid_unknown_fields=True):
+    """The base of a tool's arguments."""
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    arguments: type
+    run: Callable[[Call, Any], Awaitable[Result]]
+    # Raises ToolError to refuse. Until it has passed, the call counts as not started.
+    permit: Callable[[Call, Any], Awaitable[None]] | None = None
+    phase: Phase = Phase.ORDINARY
+    repeatable: bool = False  # after a crash it is run again, not reported as of unknown outcome
+    parallel: bool = False  # may run beside its neighbours
+    schema: Json | None = None  # by default, made from `arguments`
+
+    def definition(self) -> Json:
+        return {"name": self.name, "description": self.description, "input_schema": self.schema or self._schema()}
+
+    def parse(self, given: Json) -> Any:
+        if self.schema is None:
+            given = {key: value for key, value in given.items() if value is not None}
+        try:
+            return msgspec.convert(given, self.arguments, strict=False)
+        except msgspec.ValidationError as error:
+            raise ToolError(f"Bad arguments for {self.name}: {error}.") from None
+
+    def _schema(self) -> Json:
+        _, parts = msgspec.json.schema_components([self.arguments], ref_template="#/$defs/{name}")
+        whole = parts.pop(self.arguments.__name__)
+        properties = {name: _plain(schema) for name, schema in whole["properties"].items()}
+        return {"type": "object", "properties": properties, "required": whole["required"]} | (
+            {"$defs": parts} if parts else {}
+        )
+
+
+def _plain(schema: Json) -> Json:
+    """An argument that may be left out need not also be nullable, which only costs tokens."""
+    schema = {key: value for key, value in schema.items() if key != "default" or value}
+    choices = [choice for choice in schema.pop("anyOf", []) if choice != {"type": "null"}]
+    return schema | (choices[0] if len(choices) == 1 else {"anyOf": choices} if choices else {})

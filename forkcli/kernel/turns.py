@@ -1,0 +1,101 @@
+"""One turn of the model: ask until there is a reply worth keeping, and keep it."""
+
+import os
+
+from forkcli.config import Limits
+from forkcli.kernel.asker import Answer, Asker
+from forkcli.kernel.compaction import Compactor
+from forkcli.kernel.table import LimitError, Table
+from forkcli.model.history import Histories
+from forkcli.model.reply import ModelError
+from forkcli.model.routes import Routes
+from forkcli.protocol import setups, wording
+from forkcli.protocol.blocks import Block, text_block
+from forkcli.protocol.session import Agent
+from forkcli.store.journal import Journal
+
+MOST_TRIES = 4
+MOST_CONTINUATIONS = 3
+_CUT = ("max_tokens", "model_context_window_exceeded")
+
+
+class Turns:
+    def __init__(
+        self,
+        journal: Journal,
+        table: Table,
+        routes: Routes,
+        histories: Histories,
+        asker: Asker,
+        compactor: Compactor,
+        limits: Limits,
+    ) -> None:
+        self._journal, self._table, self._routes, self._histories = journal, table, routes, histories
+        self._asker, self._compactor, self._limits = asker, compactor, limits
+
+    async def take(self, agent: Agent) -> bool:
+        """Add the model's reply to the agent's messages. False if it had nothing to say, which is never saved."""
+        if agent.turns >= self._limits.max_turns:
+            raise LimitError(f"The limit of {self._limits.max_turns} turns an agent (--max-turns) is reached.")
+        await self._compactor.make_room(agent)
+        greedy = False
+        for _ in range(MOST_TRIES):
+            answer = await self._ask(agent, greedy)
+            reply, cut = answer.reply, answer.reply.stop in _CUT
+            if reply.stop == "refusal":
+                raise ModelError("The model refused to go on with this. Reword the request, or rewind to before it.")
+            if cut and answer.rationed and not greedy:
+                greedy = True
+            elif cut and (reply.has_calls or not reply.content):
+                self._journal.say(agent, "notice", [text_block(wording.SMALLER_STEPS)])
+            elif reply.stop != "schema_enforcement_failed":
+                return self._keep(agent, answer, cut)
+        self._table.processes[agent.id].draft = reply.text
+        raise ModelError(f"The model gave no complete reply in {MOST_TRIES} tries (it stopped with {reply.stop}).")
+
+    def go_on_writing(self, agent: Agent) -> None:
+        """Ask for the rest of a reply that the token limit cut."""
+        latest = zip(self._journal.session.back_from(agent.head), range(2 * MOST_CONTINUATIONS + 1), strict=False)
+        if sum(message.cut for message, _ in latest) > MOST_CONTINUATIONS:
+            raise ModelError(f"The reply ran into the token limit {MOST_CONTINUATIONS + 1} times in a row.")
+        self._journal.say(agent, "notice", [text_block(wording.GO_ON_WRITING)])
+
+    async def _ask(self, agent: Agent, greedy: bool) -> Answer:
+        """A history that the server refuses is mended once for each kind of fault, so no session is ever stuck."""
+        mended = set()
+        while True:
+            try:
+                return await self._asker.ask(agent, self._histories.of(agent.head, agent.setup), greedy=greedy)
+            except ModelError as error:
+                if error.trouble in mended or error.trouble not in ("too long", "thinking", "image"):
+                    raise
+                mended.add(error.trouble)
+                if error.trouble == "too long":
+                    await self._compactor.recover(agent, error)
+                    continue
+                setup = setups.without_thinking(agent.setup)
+                if error.trouble == "image" and agent.head:
+                    setup = setups.derive(setup, blind_until=agent.head.time)
+                self._journal.warn(
+                    f"The server refused earlier {error.trouble} blocks, which are left out from now on."
+                )
+                self._journal.switch(agent, setup)
+
+    def _keep(self, agent: Agent, answer: Answer, cut: bool) -> bool:
+        reply, claude = answer.reply, self._routes.spec(agent.setup.model).claude
+        if reply.content:
+            usage = reply.usage
+            self._journal.say(
+                agent,
+                "reply",
+                reply.content if claude else map(_with_own_id, reply.content),
+                started=answer.started,
+                tokens=usage.prompt_tokens + usage.output_tokens if usage.prompt_tokens else None,
+                cut=cut or reply.stop == "pause_turn",
+            )
+        return bool(reply.content)
+
+
+def _with_own_id(block: Block) -> Block:
+    """Other servers may repeat a call's id, or make one that Anthropic would refuse after a change of model."""
+    return block | {"id": f"call_{os.urandom(8).hex()}"} if block["type"] == "tool_use" else block

@@ -1,0 +1,145 @@
+"""The items of a map, from lines of text, JSON, JSON Lines or CSV."""
+
+import csv
+import io
+import json
+import re
+import sys
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from forkcli.kernel.templates import key
+from forkcli.protocol.blocks import clean
+from forkcli.protocol.errors import BadInputError
+from forkcli.protocol.records import Item
+
+MOST_BYTES = 200 << 20
+_SEPARATORS = ",;\t|"
+_HEADER_WITHIN = 30
+_BUILT_IN = {"item", "previous"}
+
+Row = tuple[int, list[str]]
+
+
+def read_items(path: Path, fields: Collection[str]) -> list[Item]:
+    """`fields` are the names that the templates use. They help to find a table's header."""
+    text, suffix = _text(path), path.suffix.lower()
+    columns = set(map(key, fields)) - _BUILT_IN
+    items: list[Item] | None = None
+    if suffix in (".json", ".jsonl", ".ndjson"):
+        items = _from_json(text, path)
+    elif text.lstrip().startswith(("[", "{")) and suffix not in (".csv", ".tsv"):
+        try:
+            items = _from_json(text, path)
+        except BadInputError:
+            items = None  # such as lines that start with a [tag]
+    if items is None and (columns or suffix in (".csv", ".tsv")):
+        items = _from_table(text, path, columns, certain=suffix in (".csv", ".tsv"))
+    if items is None:
+        items = [line.strip() for line in re.split(r"\r\n?|\n", text) if line.strip()]
+    if not items:
+        raise BadInputError(f"{path} holds no items.")
+    return items
+
+
+def _text(path: Path) -> str:
+    try:
+        with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
+            data = file.read(MOST_BYTES + 1)
+        if len(data) > MOST_BYTES:
+            raise BadInputError(f"{path} is larger than {MOST_BYTES >> 20} MB. Split it.")
+        text = clean(data.decode(json.detect_encoding(data)))
+    except OSError as error:
+        raise BadInputError(f"{path} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BadInputError(f"{path}, line {line}: this is not UTF-8 text. Save it as UTF-8.") from None
+    if "\0" in text:
+        raise BadInputError(f"{path} is not text. Save it as CSV, JSON or plain lines.")
+    return text.rstrip("\x1a")
+
+
+def _from_json(text: str, path: Path) -> list[Item]:
+    """One value or many. Numbers keep their spelling."""
+    decoder, values, position = json.JSONDecoder(), [], 0
+    spaces = re.compile(r"[\s\ufeff]*")
+    try:
+        while (position := spaces.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+            value, position = decoder.raw_decode(text, position)
+            values.append(value)
+    except json.JSONDecodeError as error:
+        raise BadInputError(f"{path}, line {error.lineno}: this is not JSON ({error.msg}).") from None
+    except (RecursionError, ValueError):
+        raise BadInputError(f"{path} is nested too deeply, or holds a number that is too long.") from None
+    if len(values) == 1 and isinstance(values[0], dict) and [type(each) for each in values[0].values()] == [list]:
+        values = list(values[0].values())  # {"items": […]}
+    if len(values) == 1 and isinstance(values[0], list):
+        values = values[0]
+    return [
+        {clean(name): _spelling(each) for name, each in value.items()} if isinstance(value, dict) else _spelling(value)
+        for value in values
+        if value not in (None, "", {})
+    ]
+
+
+def _spelling(value: object) -> str:
+    return "" if value is None else clean(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+
+
+@dataclass
+class Table:
+    header: list[str]
+    rows: list[Row]
+
+    @property
+    def overlong(self) -> list[int]:
+        return [line for line, cells in self.rows if len(cells) > len(self.header)]
+
+
+def _from_table(text: str, path: Path, columns: set[str], *, certain: bool) -> list[Item] | None:
+    readings = [_rows(text, separator, path, certain) for separator in _SEPARATORS]
+    tables = [table for rows in readings if (table := _table(rows, columns))]
+    if not tables and certain and any(readings):
+        tables = [table for rows in readings if (table := _table(rows, set()))]  # the caller names what is missing
+    if not tables:
+        return None
+    table = max(tables, key=lambda each: (len(each.header), -len(each.overlong)))
+    if table.overlong:
+        raise BadInputError(f"{path}, line {table.overlong[0]}: it has more cells than the header. Check its quotes.")
+    if len(table.header) == 1 and not columns and key(table.header[0]) != "item":  # a bare list has no header
+        return [*table.header, *(cells[0] for _, cells in table.rows)]
+    if twice := next((name for name, n in Counter(map(key, table.header)).items() if n > 1 and name in columns), None):
+        raise BadInputError(f"{path} has two columns called {twice!r}. Rename one.")
+    padding = [""] * len(table.header)
+    return [
+        {name or f"column {n}": cell for n, (name, cell) in enumerate(zip(table.header, cells + padding, strict=False), 1) if name or cell}
+        for _, cells in table.rows
+        if cells != table.header
+    ]  # fmt: skip
+
+
+def _rows(text: str, separator: str, path: Path, certain: bool) -> list[Row]:
+    """The rows that hold anything, without their empty last cells."""
+    csv.field_size_limit(MOST_BYTES)
+    reader, rows = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True), []
+    for raw in reader:
+        cells = [cell.strip().replace("\r\n", "\n") for cell in raw]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells and not re.fullmatch(r"sep=.?", cells[0]):
+            rows.append((reader.line_num, cells))
+    if certain and text.count('"') % 2 and rows and "\n" in rows[-1][1][-1] and not text.rstrip().endswith('"'):
+        line = rows[-2][0] + 1 if len(rows) > 1 else 1
+        raise BadInputError(f"{path}, line {line}: a quote is opened and never closed.")
+    return rows
+
+
+def _table(rows: list[Row], columns: set[str]) -> Table | None:
+    """The header is the first row that names the columns wanted, or else the first as wide as most. A title is neither."""
+    usual = Counter(len(cells) for _, cells in rows).most_common(1)[0][0] if rows else 0
+    for place, (_, cells) in enumerate(rows[:_HEADER_WITHIN]):
+        if columns <= set(map(key, cells)) and (len(cells) >= usual or (columns and len(cells) > 1)):
+            return Table(cells, rows[place + 1 :])
+    return None

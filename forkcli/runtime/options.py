@@ -1,0 +1,48 @@
+"""What the caller asks for. Whatever is left out comes from config.toml, then from the defaults."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from forkcli import config
+from forkcli.config import Config, Effort, Mode
+from forkcli.model import local
+from forkcli.protocol.errors import BadInputError
+
+
+@dataclass(frozen=True)
+class Options:
+    folder: Path = field(default_factory=Path.cwd)
+    model: str | None = None
+    effort: Effort | None = None
+    yes: bool = False
+    mode: Mode | None = None
+    allow: tuple[str, ...] = ()
+    limits: dict[str, float] = field(default_factory=dict)  # fields of `config.Limits`
+    can_ask: bool = False  # someone will answer approvals
+    attended: bool = False  # someone is at a prompt, and may type while agents work
+
+
+def choice_file() -> Path:
+    """Holds the model that a user with no credentials chose when asked."""
+    return config.data_folder() / "chosen-model"
+
+
+def settled_model(options: Options, settings: Config) -> str | None:
+    """The model for a new session, if the user has named one or has credentials."""
+    if named := options.model or settings.model:
+        return named
+    if config.has_anthropic_credentials():
+        return config.DEFAULT_MODEL
+    return choice_file().read_text().strip() or None if choice_file().is_file() else None
+
+
+def default_model(options: Options, settings: Config) -> str:
+    if model := settled_model(options, settings):
+        return model
+    model = "local" if local.resolve("local").fetched() else "local:tiny"
+    if options.yes or options.mode == "yes":
+        raise BadInputError(
+            f"There is no API key, so the model would be {model}, and --yes would let it run anything. "
+            "Set ANTHROPIC_API_KEY, or name the model with --model."
+        )
+    return model

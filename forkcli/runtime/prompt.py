@@ -1,0 +1,78 @@
+"""The system prompt. It is built once for a session and saved with it."""
+
+import datetime
+import platform
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+
+from forkcli import config
+from forkcli.protocol.blocks import clean
+from forkcli.protocol.errors import BadInputError
+from forkcli.tools import front_matter
+from forkcli.tools.roles import load_role, role_paths
+
+_ENVIRONMENT = "\n\n# Environment\n\n"
+Warn = Callable[[str], None]
+
+
+def system_prompt(folder: Path, tools: Collection[str], warn: Warn) -> str:
+    sections = {
+        "Roles\n\nFor `exec`, and for the `exec` and `role` of `fork`:": "\n".join(_roles(folder, tools, warn)),
+        "Skills\n\nWhen one fits the task, read its file and follow it:": "\n".join(_skills(folder, warn)),
+        "Notes from the user and the project": "\n\n".join(_notes(folder, warn)),
+    }
+    parts = [Path(__file__).with_name("system.md").read_text("utf-8").strip()]
+    parts += [f"# {heading}\n\n{body}" for heading, body in sections.items() if body]
+    environment = f"The project's folder is {folder}, on {platform.system()}. This began on {datetime.date.today()}."
+    return clean("\n\n".join(parts) + _ENVIRONMENT + environment)
+
+
+def instructions_in(system: str) -> str:
+    """The part whose change is worth a reload."""
+    return system.rpartition(_ENVIRONMENT)[0]
+
+
+def skill_folders(folder: Path) -> list[Path]:
+    places = (place / name for place in _from_the_top(folder) for name in (".claude", ".agents", config.PROJECT_FOLDER))
+    return [place / "skills" for place in (config.settings_folder(), *places)]
+
+
+def _from_the_top(folder: Path) -> list[Path]:
+    """From the repository's root down to the folder. Outside a repository, the folder alone."""
+    upwards = [folder, *folder.parents]
+    top = next((height for height, each in enumerate(upwards) if (each / ".git").exists()), 0)
+    return upwards[top::-1]
+
+
+def _notes(folder: Path, warn: Warn) -> Iterator[str]:
+    places = _from_the_top(folder)
+    for place in (config.settings_folder(), *places):
+        if path := next(filter(Path.is_file, (place / "AGENTS.md", place / "CLAUDE.md")), None):
+            try:
+                if place in places and not path.resolve().is_relative_to(places[0]):
+                    raise BadInputError(f"{path} is a link that leads out of the project, so it is not read.")
+                if text := front_matter.read_markdown(path).strip():
+                    yield f"## {path}\n\n{text}"
+            except BadInputError as error:
+                warn(str(error))
+
+
+def _skills(folder: Path, warn: Warn) -> Iterator[str]:
+    found = {path.parent.name: path for place in skill_folders(folder) for path in sorted(place.glob("*/SKILL.md"))}
+    for name, path in found.items():
+        try:
+            skill = front_matter.read(path)
+            about = skill.text("description") or skill.body.partition("\n")[0]
+            yield f"- {skill.text('name') or name} ({path}): {about[:1024]}"
+        except BadInputError as error:
+            warn(str(error))
+
+
+def _roles(folder: Path, tools: Collection[str], warn: Warn) -> Iterator[str]:
+    for name in sorted(role_paths(folder)):
+        try:
+            role = load_role(folder, name, tools)
+            variables = f" (variables: {', '.join(unset)})" if (unset := role.unset({})) else ""
+            yield f"- {name}: {role.description}{variables}".removesuffix(": ")
+        except BadInputError as error:
+            warn(str(error))

@@ -1,0 +1,212 @@
+"""Everything that one process shares, and the ways to open a session in it."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Self
+
+import msgspec
+from msgspec.structs import replace
+
+from forkcli import config
+from forkcli.host import copies
+from forkcli.host.approval import Approvals
+from forkcli.host.machine import Machine
+from forkcli.kernel.kernel import Kernel
+from forkcli.kernel.tool import Tool
+from forkcli.model.routes import Routes, import_sdk
+from forkcli.protocol import setups, wording
+from forkcli.protocol.errors import BadInputError, ForkagentError
+from forkcli.protocol.events import Note
+from forkcli.protocol.records import MAIN, Record, Source, Terms, WorkspaceKind
+from forkcli.protocol.session import TOKENS_PER_DOLLAR, Session
+from forkcli.runtime import trust
+from forkcli.runtime.chat import Chat
+from forkcli.runtime.equipment import Equipment
+from forkcli.runtime.options import Options, default_model
+from forkcli.store import branch, index, loading
+from forkcli.store.journal import Journal
+from forkcli.tools import mcp
+
+
+class Runtime:
+    def __init__(self, options: Options, tools: Sequence[Tool] = ()) -> None:
+        self.options, self.settings, self._own_tools = options, config.load_config(), tools
+        self.folder = options.folder.resolve()
+        self.history_file = config.data_folder() / "prompt-history"
+        try:
+            self.limits = msgspec.convert(msgspec.to_builtins(self.settings.limits) | options.limits, config.Limits)
+        except msgspec.ValidationError as error:
+            raise BadInputError(f"A limit is out of range: {error}.") from None
+        mode = options.mode or ("yes" if options.yes else self.settings.mode)
+        self.approvals = Approvals(mode, [*self.settings.allow, *options.allow], can_ask=options.can_ask)
+        self.routes = Routes(self.settings.endpoints, self.limits.concurrency)
+        secrets = {endpoint.key_variable for endpoint in self.routes.endpoints.values()}
+        self.machine = Machine(self.folder, self.approvals, secrets)
+        self.fetch: Callable[[str], None] = lambda model: (
+            None
+        )  # called with a model that the user chose, before its use
+        self._servers: mcp.Servers | None = None
+        self._chats: list[Chat] = []
+        self._importing: asyncio.Task[None] | None = None
+
+    async def __aenter__(self) -> Self:
+        threading.Thread(target=copies.trim, args=[config.data_folder() / "projects"], daemon=True).start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        closed = await asyncio.gather(*(chat.close() for chat in self._chats), return_exceptions=True)
+        if self._servers:
+            await self._servers.close()
+        await self.routes.close()
+        self.machine.project.close()
+        if failure := next(filter(None, closed), None):
+            raise failure
+
+    def warm_up(self) -> None:
+        self._importing = self._importing or asyncio.create_task(import_sdk())
+
+    def sessions(self) -> list[index.Listing]:
+        return list(index.listings())
+
+    def models(self) -> list[str]:
+        return self.routes.names()
+
+    def mcp_status(self) -> list[str]:
+        return self._servers.status() if self._servers else []
+
+    async def new(self) -> Chat:
+        return await self._open(self._create(branch.opening(self.folder, setups.BLANK)))
+
+    async def resume(self, path: Path) -> Chat:
+        """Go on in the same file; or in a copy, if it is an example, read-only, or another program's."""
+        shipped = path.resolve().is_relative_to(config.examples_folder())
+        writable = path.is_file() and os.access(path, os.W_OK) and path.stat().st_mode & 0o222
+        if writable and not shipped and loading.is_own(path):
+            return await self._open(Journal.open(path), resumed=True)
+        saved = loading.load(path)
+        header = saved.session.header
+        source = header.source or Source(session=header.id, at=len(saved.session.path(saved.session.main)))
+        journal = self._create([replace(header, id=index.new_id(), source=source), *saved.records[1:]])
+        for text in [*saved.warnings, f"{path} stays as it is: this goes on in a copy."]:
+            journal.emit(Note(text=text))
+        return await self._open(journal, resumed=True)
+
+    async def branch(
+        self,
+        source: Session,
+        at: int,
+        agent: str = MAIN,
+        *,
+        workspace: WorkspaceKind = "shared",
+        check: str | None = None,
+        batch: str = "",
+    ) -> Chat:
+        """A new session from the first messages of an agent's path. An isolated one gets the files of that moment."""
+        trunk = source.agent(agent)
+        kept = branch.messages_up_to(source, trunk, at)
+        then = source.snapshots.get(kept[-1].id, "") if kept else next(iter(source.snapshots.values()), "")
+        tree, warning = await self._files_for_branch(then, workspace)
+        terms = Terms(workspace=workspace, check=check)
+        journal = self._create(branch.branch(source, trunk, at, self.folder, terms=terms, batch=batch, tree=tree))
+        for each in {tree, *journal.session.snapshots.values()} - {""}:
+            self.machine.snapshots.pin(journal.session.header.id, each)
+        if warning:
+            journal.warn(warning)
+        chat = await self._open(journal, told_folder=source.header.folder)
+        chat.kernel.rounds.close(chat.session.main, wording.NOT_IN_BRANCH)
+        if trunk.parent or any(child.born.time <= kept[-1].time for child in trunk.children if kept) or trunk.role:
+            chat.kernel.post.notify(chat.session.main, wording.HAND_FORK)
+        return chat
+
+    async def _files_for_branch(self, then: str, workspace: WorkspaceKind) -> tuple[str, str]:
+        if not then and workspace != "isolated":
+            return "", ""
+        try:
+            async with self.machine.original.lock:
+                today = await self.machine.original.snapshot()
+        except ForkagentError as error:
+            if workspace == "isolated":
+                raise BadInputError(f"An isolated branch needs a snapshot. {error} Pass --workspace shared.") from None
+            return "", ""
+        if workspace != "isolated":
+            differ = "The files have changed since that message. `--workspace isolated` starts from them as they were."
+            return "", differ * (then != today)
+        if self.machine.snapshots.has(then):
+            return then, ""
+        return today, "This machine has no snapshot of the files at that message, so the branch starts from today's."
+
+    def _create(self, records: list[Record]) -> Journal:
+        return Journal.create(index.path_of(Session(records[:1]).header.id), records)
+
+    async def _open(self, journal: Journal, *, resumed: bool = False, told_folder: str = "") -> Chat:
+        try:
+            main, options = journal.session.main, self.options
+            chosen = options.model or ("" if main.setup.model else default_model(options, self.settings))
+            if chosen:
+                self.fetch(chosen)
+            self.routes.settings(chosen or main.setup.model, options.effort, None)  # before anything is written
+            kernel = Kernel(journal, self.routes, self.machine, self.limits, attended=options.attended)
+            equipment = Equipment(kernel, self.settings.workspace)
+            usual_effort = None if main.setup.model else self.settings.effort
+            equipment.choose(chosen, options.effort, usual_effort)
+        except BaseException:
+            journal.close()
+            raise
+        self._tell_of_place(kernel, told_folder or journal.session.header.folder, resumed)
+
+        async def install() -> None:
+            servers = self._start_servers(journal)
+            await servers.ready()
+            equipment.install([*servers.tools(kernel, journal.warn), *self._own_tools])
+
+        async def reinstall() -> None:
+            if self._servers is not None:
+                await self._servers.close()
+            self._servers = None
+            await install()
+
+        async def prepare() -> None:
+            await install()
+            equipment.complete()
+
+        self._chats.append(chat := Chat(kernel, equipment, reinstall))
+        if options.attended and self._start_servers(journal):
+            chat.prepare(prepare())
+        else:
+            await prepare()
+        return chat
+
+    def _tell_of_place(self, kernel: Kernel, earlier_folder: str, resumed: bool) -> None:
+        journal, main = kernel.journal, kernel.journal.session.main
+        if earlier_folder != str(self.folder) and main.setup.system and main.setup.model != "local:tiny":
+            kernel.post.notify(main, f"The project's folder is now {self.folder}. Earlier paths were under another.")
+        if resumed:
+            journal.amend(folder=str(self.folder), resumed=journal.session.header.source is not None)
+        if self.routes.spec(main.setup.model).price is None:
+            tokens = int(self.limits.budget * TOKENS_PER_DOLLAR)
+            journal.warn(
+                f"The price of {main.setup.model} is unknown, so the budget holds as {tokens:,} tokens a prompt."
+            )
+
+    def _start_servers(self, journal: Journal) -> mcp.Servers:
+        if self._servers is None:
+            files = [config.settings_folder() / "mcp.json"]
+            if self.options.yes or trust.is_trusted(self.folder):
+                files.append(self.folder / ".mcp.json")
+                self.approvals.allow(config.load_project_config(self.folder).allow)
+            else:
+                names = " and ".join(str(path.relative_to(self.folder)) for path in trust.guarded_files(self.folder))
+                journal.warn(
+                    f"Not using {names}: this folder is not trusted. Say yes in `forkagent chat`, or pass --yes."
+                )
+            listed: dict[str, mcp.ServerConfig] = {}
+            for path in files:
+                try:
+                    listed |= mcp.read_servers(path)
+                except BadInputError as error:
+                    journal.warn(str(error))
+            self._servers = mcp.Servers(listed, self.folder)
+        return self._servers

@@ -1,0 +1,28 @@
+"""A project's own settings can run code and approve calls, so they wait until the user trusts them."""
+
+import hashlib
+import os
+from pathlib import Path
+
+from forkcli import config
+
+
+def guarded_files(folder: Path) -> list[Path]:
+    return [path for path in (folder / ".mcp.json", folder / config.PROJECT_FOLDER / "config.toml") if path.is_file()]
+
+
+def is_trusted(folder: Path) -> bool:
+    return not guarded_files(folder) or _mark(folder).exists()
+
+
+def grant(folder: Path) -> None:
+    _mark(folder).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    _mark(folder).write_bytes(os.fsencode(folder))
+
+
+def _mark(folder: Path) -> Path:
+    """Trust is in these files as they are: after a change, the user is asked again."""
+    digest = hashlib.sha256()
+    for path in guarded_files(folder):
+        digest.update(os.fsencode(path) + hashlib.sha256(path.read_bytes()).digest())
+    return config.data_folder() / "trusted" / digest.hexdigest()

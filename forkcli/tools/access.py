@@ -1,0 +1,73 @@
+"""Which paths an agent may read and write."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from forkcli import config
+from forkcli.host.approval import Request
+from forkcli.host.git import GitError
+from forkcli.host.workspace import Place
+from forkcli.kernel.kernel import Kernel
+from forkcli.protocol.blocks import clean
+from forkcli.protocol.errors import ToolError
+from forkcli.protocol.session import Agent
+from forkcli.store import index
+
+# Writing these can get a program run or a call approved, so "accept edits" does not cover them.
+_GUARDED = {".git", config.PROJECT_FOLDER, ".mcp.json"}
+
+
+class Access:
+    def __init__(self, kernel: Kernel, readable: Sequence[Path]) -> None:
+        """`readable` are folders outside the project that need no approval, such as the user's skills."""
+        self._kernel, self.folder = kernel, kernel.machine.folder
+        source = kernel.journal.session.header.source
+        inherited = [index.state_folder(source.session) / "kept"] if source and source.session.isalnum() else []
+        self._readable = [self.folder, *(path.resolve() for path in [kernel.kept.folder, *inherited, *readable])]
+
+    async def place(self, agent: Agent, path: str, *, writing: bool = False) -> Place:
+        if "\0" in path:
+            raise ToolError("A path cannot hold a NUL character.")
+        if writing and self._kernel.workplaces.read_only(agent):
+            planning = self._kernel.machine.approvals.mode == "plan"
+            why = "The user has chosen plan mode" if planning else "Your workspace is read-only"
+            raise ToolError(f"{why}, so no file may change. Say what you would change instead.")
+        try:
+            whole = self.folder / os.path.expanduser(path)  # noqa: PTH111 (the Path method raises on an unknown user)
+            return await self._kernel.workplaces.of(agent).locate(whole, writing=writing)
+        except GitError as error:
+            raise ToolError(str(error)) from None
+
+    def name(self, place: Place) -> str:
+        """As the user and the rules see it: from the project's folder, or in full if it lies outside."""
+        return clean(
+            str(place.known.relative_to(self.folder) if place.known.is_relative_to(self.folder) else place.known)
+        )
+
+    async def permit_reading(self, agent: Agent, path: str) -> None:
+        place = await self.place(agent, path)
+        if not any(place.known.is_relative_to(folder) for folder in self._readable):
+            name, around = self.name(place), place.known if place.real.is_dir() else place.known.parent
+            subject = f"{name}/" if place.real.is_dir() else name
+            offers = (clean(f"read_file({around / '**'})"),)
+            await self._kernel.machine.approvals.require(
+                Request(
+                    agent.id, "read_file", (subject,), "Read outside the project", name, offers=offers, lasting=True
+                )
+            )
+
+    async def permit_writing(self, agent: Agent, tool: str, place: Place, diff: str) -> None:
+        if agent.owner.born.tree:  # its merge is approved instead
+            return
+        name = self.name(place)
+        routine = is_routine(name)
+        title = f"{'Edit' if place.real.exists() else 'Create'} {name}"
+        offers = ("edit_file" if routine else f"edit_file({name})",)
+        await self._kernel.machine.approvals.require(
+            Request(agent.id, tool, (name,), title, diff, is_diff=True, offers=offers, routine=routine)
+        )
+
+
+def is_routine(name: str) -> bool:
+    return not name.startswith("/") and _GUARDED.isdisjoint(name.lower().split("/"))

@@ -1,0 +1,184 @@
+"""The tools that make and end agents: fork, map, join, kill and exec."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
+from forkcli.config import Effort
+from forkcli.kernel import templates
+from forkcli.kernel.forks import Plan
+from forkcli.kernel.kernel import Kernel
+from forkcli.kernel.tool import Arguments, Call, Phase, Result, Tool
+from forkcli.protocol import setups
+from forkcli.protocol.errors import BadInputError, ToolError
+from forkcli.protocol.records import Exec, Setup, Terms, WorkspaceKind
+from forkcli.tools.roles import RoleFile, load_role
+
+FORK = """\
+Split into children that work side by side, one for each prompt. A child inherits this whole conversation, from the \
+cache at little cost, so its prompt need only say which part is its own and what to report. You get back each child's \
+last message and nothing else of its work, as a list of {id, status, message}. Put all the prompts in one call."""
+MAP = """\
+Fork a child for each item, for the same work on many items. Each child goes through the stages in order, as soon as it \
+can. A failed item stops only itself. Returns an entry for each item, as fork does."""
+JOIN = "Wait for background children and collect their results. Waiting costs nothing, so never poll."
+KILL = "Stop one of your descendants, and all below it."
+EXEC = "Go on in a role: you get its instructions and only its tools, and keep this conversation. Children inherit the variables."
+
+Text = Annotated[str, Meta(pattern=r"\S")]
+Variables = dict[str, str | int | float | bool]
+
+
+class Batch(Arguments, kw_only=True):
+    history: Annotated[
+        Literal["all", "none"] | Annotated[int, Meta(ge=0)],
+        Meta(
+            description='What children inherit: "all", "none" (the prompt must then say everything), or the last N prompts'
+        ),
+    ] = "all"
+    workspace: Annotated[
+        WorkspaceKind | None,
+        Meta(
+            description="shared: your own files. read-only: they cannot write. isolated: each has a private copy at the "
+            "same paths, merged three-way into yours when it ends; use this when children edit files or run builds"
+        ),
+    ] = None
+    check: Annotated[
+        str | None, Meta(description="A command that must pass in each child's files; it gets the answer on stdin")
+    ] = None
+    budget_usd: Annotated[
+        Annotated[float, Meta(gt=0)] | None, Meta(description="The most for each child, out of yours")
+    ] = None
+
+
+class ForkArguments(Batch, kw_only=True):
+    prompts: Annotated[list[Text], Meta(min_length=1, description="One task for each child")]
+    background: Annotated[bool, Meta(description="Return at once. You are told when a child ends, or can join")] = False
+    exec: Annotated[str | None, Meta(description="A role for the children to start in. Works with any history")] = None
+    variables: Annotated[Variables, Meta(description="Values for the {names} in a role")] = {}
+    role: Annotated[str | None, Meta(description="As exec, but with the role's own model. Not with full history")] = (
+        None
+    )
+    model: Annotated[str | None, Meta(description="Not with full history")] = None
+    effort: Annotated[Effort | None, Meta(description="Not with full history")] = None
+    check_merged: Annotated[
+        str | None,
+        Meta(description="A command that must pass on isolated children's combined changes, or none is merged"),
+    ] = None
+    race: Annotated[bool, Meta(description="The first child to pass check wins, and the rest are killed")] = False
+
+
+class MapArguments(Batch, kw_only=True):
+    items: Annotated[list[str | int | float], Meta(min_length=1)]
+    stages: Annotated[
+        list[Text],
+        Meta(
+            min_length=1,
+            description="Templates with {item}, and from the second on {previous}, the last stage's answer. "
+            "One that starts with ! is a shell command, and gets that answer on stdin",
+        ),
+    ]
+
+
+class JoinArguments(Arguments):
+    ids: Annotated[list[str | int] | None, Meta(description="By default, all not yet collected")] = None
+    first: Annotated[bool, Meta(description="Return as soon as one has ended")] = False
+    timeout_s: Annotated[float, Meta(ge=0, le=86_400)] | None = None
+
+
+class KillArguments(Arguments):
+    id: str | int
+
+
+class ExecArguments(Arguments):
+    role: str
+    variables: Variables = {}
+
+
+class ProcessTools:
+    def __init__(self, kernel: Kernel, default_workspace: WorkspaceKind) -> None:
+        self._kernel, self._default_workspace = kernel, default_workspace
+
+    def tools(self) -> list[Tool]:
+        return [
+            Tool("fork", FORK, ForkArguments, self._fork, phase=Phase.FORK, repeatable=True),
+            Tool("map", MAP, MapArguments, self._map, phase=Phase.FORK, repeatable=True),
+            Tool("join", JOIN, JoinArguments, self._join, phase=Phase.LAST, repeatable=True),
+            Tool("kill", KILL, KillArguments, self._kill, repeatable=True),
+            Tool("exec", EXEC, ExecArguments, self._exec, phase=Phase.LAST, repeatable=True),
+        ]
+
+    async def _fork(self, call: Call, given: ForkArguments) -> Result:
+        if problem := _contradiction(given):
+            raise ToolError(f"{problem} No child was started.")
+        variables = {name: str(value) for name, value in given.variables.items()}
+        role = self._role(name) if (name := given.role or given.exec) else None
+        model = given.model or (role.model if role and given.history != "all" else "")
+        isolating = given.race or given.check_merged
+        terms = Terms(
+            background=given.background,
+            budget_usd=given.budget_usd,
+            workspace=given.workspace or ("isolated" if isolating else self._default_workspace),
+            check=given.check,
+            check_merged=given.check_merged,
+            race=given.race,
+        )
+        setup = self._other_setup(call.agent.setup, model, given.effort) if model or given.effort else None
+        plan = Plan(terms, _prompts(given), setup, role and role.filled(call.agent.variables | variables), variables)
+        return await self._kernel.forks.fork(call, given.prompts, plan)
+
+    async def _map(self, call: Call, given: MapArguments) -> Result:
+        if problem := templates.problem_with(given.stages, ["item"]):
+            raise ToolError(problem)
+        workspace = given.workspace or self._default_workspace
+        terms = Terms(budget_usd=given.budget_usd, workspace=workspace, check=given.check, stages=tuple(given.stages))
+        return await self._kernel.maps.map(call, list(map(str, given.items)), Plan(terms, _prompts(given)))
+
+    async def _join(self, call: Call, given: JoinArguments) -> Result:
+        ids = list(dict.fromkeys(map(str, given.ids))) if given.ids else None
+        return await self._kernel.forks.join(call.agent, ids, given.first, given.timeout_s)
+
+    async def _kill(self, call: Call, given: KillArguments) -> Result:
+        return await self._kernel.forks.kill(call.agent, str(given.id))
+
+    async def _exec(self, call: Call, given: ExecArguments) -> Result:
+        role, variables = self._role(given.role), {name: str(value) for name, value in given.variables.items()}
+        known = call.agent.variables | variables
+        self._kernel.journal.emit(Exec(agent=call.agent.id, role=role.filled(known), variables=variables))
+        said = [f"You are now in the role {role.name}. Its instructions follow."]
+        said += [f"Its model, {role.model}, is ignored: exec keeps yours, and the cache."] * bool(role.model)
+        said += [f"No value was given for: {', '.join(unset)}." for unset in [role.unset(known)] if unset]
+        return Result(" ".join(said))
+
+    def _role(self, name: str) -> RoleFile:
+        try:
+            return load_role(self._kernel.machine.folder, name, self._kernel.tools)
+        except BadInputError as error:
+            raise ToolError(str(error)) from None
+
+    def _other_setup(self, setup: Setup, model: str, effort: str | None) -> Setup:
+        try:
+            changes: dict[str, Any] = self._kernel.routes.settings(model or setup.model, effort, setup.effort)
+        except BadInputError as error:
+            raise ToolError(str(error)) from None
+        return setups.derive(setup, **changes)
+
+
+def _prompts(given: Batch) -> int | None:
+    return given.history if isinstance(given.history, int) else None if given.history == "all" else 0
+
+
+def _contradiction(given: ForkArguments) -> str:
+    named = [name for name in ("role", "model", "effort") if getattr(given, name)]
+    if named and given.history == "all":
+        return (
+            f"A full fork shares your cache, so it cannot have another {' or '.join(named)}. To give children a role, "
+            'use `exec` instead. For another model or effort, set `history` to "none" or a number of prompts.'
+        )
+    if given.role and given.exec:
+        return "Give `role` or `exec`, not both."
+    if given.race and not given.check:
+        return "A race needs a `check` to decide it."
+    if given.check_merged and (given.background or given.workspace not in (None, "isolated")):
+        return "`check_merged` needs isolated children that you wait for."
+    return ""

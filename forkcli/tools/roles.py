@@ -1,0 +1,60 @@
+"""Role files: instructions, and the tools that an agent in that role may use."""
+
+import difflib
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from forkcli import config
+from forkcli.kernel import templates
+from forkcli.protocol.errors import BadInputError
+from forkcli.protocol.records import Role
+from forkcli.tools import front_matter
+
+_KEYS = ("description", "tools", "model", "name")
+
+
+@dataclass(frozen=True)
+class RoleFile:
+    name: str
+    description: str
+    tools: tuple[str, ...] | None
+    model: str
+    instructions: str
+
+    def filled(self, variables: Mapping[str, str]) -> Role:
+        return Role(self.name, self.tools, templates.fill(self.instructions, variables))
+
+    def unset(self, variables: Mapping[str, str]) -> list[str]:
+        return sorted(set(templates.fields_in(self.instructions)) - set(variables))
+
+
+def role_paths(folder: Path) -> dict[str, Path]:
+    """A project's role hides the user's of the same name, which hides a shipped one."""
+    places = (Path(__file__).parents[1], config.settings_folder(), folder / config.PROJECT_FOLDER)
+    files = (path for place in places for path in sorted((place / "roles").glob("*.[mM][dD]")))
+    return {path.stem.lower(): path for path in files}
+
+
+def load_role(folder: Path, name: str, known_tools: Collection[str]) -> RoleFile:
+    paths = role_paths(folder)
+    if not (path := paths.get(name.lower().removesuffix(".md"))):
+        raise BadInputError(f"There is no role {name!r}. The roles: {', '.join(sorted(paths))}.")
+    document = front_matter.read(path)
+    for key in document.values:
+        if key not in _KEYS:
+            raise document.error(key, f"there is no key `{key}`{_nearest(key, _KEYS)}.")
+    tools = None
+    if "tools" in document.values:
+        by_lower = {tool.lower(): tool for tool in known_tools}
+        tools = tuple(by_lower.get(tool.lower(), tool) for tool in re.findall(r"[^\s,;]+", document.text("tools")))
+        for tool in tools:
+            if tool not in known_tools and not tool.startswith("mcp__"):
+                raise document.error("tools", f"there is no tool `{tool}`{_nearest(tool.lower(), known_tools)}.")
+    return RoleFile(path.stem.lower(), document.text("description"), tools, document.text("model"), document.body)
+
+
+def _nearest(word: str, choices: Collection[str]) -> str:
+    close = difflib.get_close_matches(word, choices, n=1)
+    return f"; the nearest is `{close[0]}`" if close else f"; there are {', '.join(choices)}"

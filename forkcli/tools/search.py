@@ -1,0 +1,79 @@
+"""grep and glob. grep is ripgrep where that is installed, and otherwise our own walk. Both honour .gitignore."""
+
+import re
+import shutil
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta
+
+from forkcli.host.shell import Command
+from forkcli.kernel.kernel import Kernel
+from forkcli.kernel.tool import Arguments, Call, Result, Tool
+from forkcli.protocol.errors import ToolError
+from forkcli.tools.access import Access
+
+SECONDS = 60
+GREP = "Search the contents of files for a regular expression. Gives path:line:text. Skips what git ignores."
+GLOB = "List the files whose path matches a pattern such as **/*.py. Skips what git ignores."
+_RIPGREP = ["rg", "--no-config", "--hidden", "--no-require-git", "--glob=!.git", "--sort=path", "--color=never"]
+
+
+class GlobArguments(Arguments):
+    pattern: str
+    path: Annotated[str, Meta(description="Where to look")] = "."
+
+
+class GrepArguments(GlobArguments):
+    glob: Annotated[str, Meta(description="Only files that match this, such as *.py")] = ""
+    ignore_case: bool = False
+    context: Annotated[int, Meta(ge=0, le=50, description="Lines to show around each match")] = 0
+
+
+class SearchTools:
+    def __init__(self, kernel: Kernel, access: Access) -> None:
+        self._kernel, self._access = kernel, access
+
+    def tools(self) -> list[Tool]:
+        return [
+            Tool(name, description, arguments, self._search, self._permit, repeatable=True, parallel=True)
+            for name, description, arguments in (("grep", GREP, GrepArguments), ("glob", GLOB, GlobArguments))
+        ]
+
+    async def _permit(self, call: Call, given: GlobArguments) -> None:
+        await self._access.permit_reading(call.agent, given.path)
+
+    async def _search(self, call: Call, given: GlobArguments) -> Result:
+        place = await self._access.place(call.agent, given.path)
+        name = self._access.name(place)
+        if not place.real.exists():
+            raise ToolError(f"There is no file or folder {name}.")
+        if "\0" in given.pattern + getattr(given, "glob", ""):
+            raise ToolError("A pattern cannot hold a NUL character.")
+        # Run from where the path's own name leads to it, so that the names printed are those the model knows.
+        folder = place.real if name.startswith("/") or name == "." else place.real.parents[len(Path(name).parts) - 1]
+        folder = folder if folder.is_dir() else folder.parent
+        glob = given.pattern.removeprefix(f"{place.known}/")
+        argv = _grep(given, name) if isinstance(given, GrepArguments) else _walker("glob", name, glob)
+        command = Command(lambda: self._kernel.kept.new_file("search"))
+        done = await command.run(argv, folder, self._kernel.machine.environment, "", SECONDS)
+        found = re.sub(r"(?m)^\./", "", done.output).rstrip("\n")
+        if done.code > 1:
+            return Result(f"{found}\n[The search {done.ending}.]".strip(), error=True)
+        return Result(found or "Nothing matches.")
+
+
+def _grep(given: GrepArguments, path: str) -> list[str]:
+    # ripgrep's own --glob brings ignored files back, and a file type can only match a name.
+    if not shutil.which("rg") or set(given.glob) & set("/:!"):
+        return _walker("grep", path, given.glob, given.pattern, str(int(given.ignore_case)), str(given.context))
+    options = ["--line-number", "--with-filename", "--no-heading", "--max-columns=400", "--max-columns-preview"]
+    options += ["--ignore-case"] * given.ignore_case + [f"--context={given.context}"]
+    options += [f"--type-add=wanted:{given.glob}", "--type=wanted"] if given.glob else []
+    return [*_RIPGREP, *options, f"--regexp={given.pattern}", "--", path]
+
+
+def _walker(*arguments: str) -> list[str]:
+    """In a process of its own, since a regular expression can run for ever and a thread cannot be stopped."""
+    return [sys.executable, "-I", str(Path(__file__).with_name("walker.py")), *arguments]

@@ -1,0 +1,76 @@
+"""bash, and bash_output for the commands that run in the background."""
+
+import asyncio
+import itertools
+from typing import Annotated
+
+from msgspec import Meta
+
+from forkcli.kernel.tool import Arguments, Call, Result, Tool
+from forkcli.kernel.workplaces import Background, Workplaces
+from forkcli.protocol.errors import ToolError
+
+DEFAULT_SECONDS = 120.0
+_FIRST_OUTPUT_SECONDS = 1.0
+
+BASH = """\
+Run a command in a fresh bash in the project's folder, with no input and no terminal. Whatever it leaves running is \
+stopped when it ends: for a server or a watcher set `background`. Long output is cut in the middle and kept in a file."""
+BASH_OUTPUT = "Read what one of your background commands has printed since you last looked, or stop it."
+
+
+class BashArguments(Arguments):
+    command: Annotated[str, Meta(pattern=r"\S")]
+    timeout_s: Annotated[float, Meta(gt=0, le=86_400)] = DEFAULT_SECONDS
+    background: Annotated[bool, Meta(description="Keep it running until you end, and return its id")] = False
+    network: Annotated[bool, Meta(description="In a read-only or isolated workspace, ask for the network")] = False
+
+
+class OutputArguments(Arguments):
+    id: str
+    wait_s: Annotated[float, Meta(ge=0, le=3600, description="Wait this long for it to end first")] = 0
+    stop: bool = False
+
+
+class ShellTools:
+    def __init__(self, places: Workplaces) -> None:
+        self._places = places
+        self._numbers = itertools.count(1)
+
+    def tools(self) -> list[Tool]:
+        return [
+            Tool("bash", BASH, BashArguments, self._bash, self._permit),
+            Tool("bash_output", BASH_OUTPUT, OutputArguments, self._output),
+        ]
+
+    async def _permit(self, call: Call, given: BashArguments) -> None:
+        await self._places.approve(call.agent, given.command, network=given.network)
+
+    async def _bash(self, call: Call, given: BashArguments) -> Result:
+        agent, places = call.agent, self._places
+        command = places.command(agent, call.id)
+        if given.background:
+            task = asyncio.create_task(places.execute(agent, command, given.command, network=given.network))
+            name = f"job{next(self._numbers)}"
+            places.background.setdefault(agent.id, {})[name] = Background(command, task)
+            return await self._output(call, OutputArguments(name, wait_s=_FIRST_OUTPUT_SECONDS))
+        async with places.watching(agent, given.command) as changed:
+            done = await places.execute(agent, command, given.command, timeout=given.timeout_s, network=given.network)
+        ending = f"\n[The command {done.ending}.]" if done.code else ""
+        return Result((done.output.rstrip() + ending).strip("\n"), error=bool(done.code), changed=tuple(changed))
+
+    async def _output(self, call: Call, given: OutputArguments) -> Result:
+        jobs = self._places.background.get(call.agent.id, {})
+        if not (job := jobs.get(given.id)):
+            raise ToolError(f"You have no background command {given.id!r}. Yours: {', '.join(jobs) or 'none'}.")
+        if given.stop:
+            job.task.cancel()
+        await asyncio.wait([job.task], timeout=None if given.stop else given.wait_s)
+        if not job.task.done():
+            return Result(f"{job.command.take_output()}\n[{given.id} is running.]".lstrip("\n"))
+        del jobs[given.id]
+        await self._places.snapshot(call.agent)
+        if job.task.cancelled():
+            return Result(f"{job.command.take_output()}\n[{given.id} was stopped.]".lstrip("\n"))
+        done = job.task.result()
+        return Result(f"{done.output}\n[{given.id} {done.ending}.]".lstrip("\n"), error=bool(done.code))

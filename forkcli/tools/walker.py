@@ -1,0 +1,83 @@
+"""A program that lists and searches files as ripgrep would: `walker.py glob|grep PATH GLOB [REGEX CASELESS CONTEXT]`."""
+
+import io
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+Rules = list[tuple[Path, GitIgnoreSpec]]
+_LONGEST_LINE = 400
+
+
+def files(top: Path, glob: str) -> Iterator[Path]:
+    if not top.is_dir():
+        yield top
+        return
+    above = top.resolve().parents
+    repository = next((n for n, folder in enumerate([top.resolve(), *above]) if (folder / ".git").exists()), len(above))
+    rules = [rule for folder in reversed(above[:repository]) for rule in _rules_in(folder)]
+    wanted = GitIgnoreSpec.from_lines(_alternatives(glob.removeprefix("./") or "*"))
+    found = _walk(top, top.resolve(), rules)
+    yield from (path for path in found if wanted.match_file(path.relative_to(top)) or wanted.match_file(path))
+
+
+def _alternatives(glob: str) -> list[str]:
+    """*.{js,ts} is *.js and *.ts."""
+    if not (braces := re.search(r"\{([^{}]*)\}", glob)):
+        return [glob]
+    choices = (glob[: braces.start()] + choice + glob[braces.end() :] for choice in braces[1].split(","))
+    return [each for choice in choices for each in _alternatives(choice)]
+
+
+def _rules_in(folder: Path) -> Rules:
+    sources = filter(Path.is_file, (folder / ".git/info/exclude", folder / ".gitignore"))
+    return [(folder, GitIgnoreSpec.from_lines(each.read_text("utf-8-sig", "replace").splitlines())) for each in sources]
+
+
+def _walk(shown: Path, folder: Path, rules: Rules) -> Iterator[Path]:
+    try:
+        entries, rules = sorted(folder.iterdir()), rules + _rules_in(folder)
+    except OSError:
+        return
+    for entry in entries:
+        slash = "/" * entry.is_dir()
+        verdicts = (spec.check_file(f"{entry.relative_to(base)}{slash}").include for base, spec in reversed(rules))
+        if entry.name == ".git" or entry.is_symlink() or next((v for v in verdicts if v is not None), False):
+            continue
+        if slash:
+            yield from _walk(shown / entry.name, entry, rules)
+        elif entry.is_file():
+            yield shown / entry.name
+
+
+def matches(path: Path, pattern: re.Pattern[str], context: int) -> Iterator[str]:
+    try:
+        text = path.read_bytes().decode("utf-8-sig", "replace")
+    except OSError:
+        return
+    lines = [] if "\0" in text[:8192] else text.replace("\r\n", "\n").removesuffix("\n").split("\n")
+    hits = {number for number, line in enumerate(lines) if pattern.search(line)}
+    for number in sorted({n for hit in hits for n in range(max(hit - context, 0), min(hit + context + 1, len(lines)))}):
+        mark = ":" if number in hits else "-"
+        yield f"{path}{mark}{number + 1}{mark}{lines[number][:_LONGEST_LINE]}"
+
+
+def main(mode: str, top: str, glob: str, expression: str = "", caseless: str = "0", context: str = "0") -> int:
+    assert isinstance(sys.stdout, io.TextIOWrapper)
+    sys.stdout.reconfigure(encoding="utf-8", errors="replace")
+    try:
+        pattern = re.compile(expression, re.IGNORECASE * int(caseless))
+        for path in files(Path(top), glob):
+            for line in matches(path, pattern, int(context)) if mode == "grep" else [str(path)]:
+                print(line)
+    except (re.error, ValueError) as error:
+        print(f"The pattern is not valid: {error}.")
+        return 2
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,162 @@
+"""web_fetch and web_search."""
+
+import asyncio
+import io
+import logging
+from typing import TYPE_CHECKING
+from urllib.parse import urljoin
+
+from forkcli.host.approval import Request
+from forkcli.kernel.kernel import Kernel
+from forkcli.kernel.tool import Arguments, Call, Result, Tool
+from forkcli.model.reply import ModelError
+from forkcli.protocol.blocks import Block
+from forkcli.protocol.errors import ToolError
+from forkcli.tools.images import image_block
+
+if TYPE_CHECKING:
+    import httpx2
+
+LARGEST_DOWNLOAD = 20 << 20
+MOST_REDIRECTS = 8
+SECONDS = 60
+SEARCH_FEE = 0.01
+_SHOWN = (30_000, 10_000)
+
+FETCH = "Fetch a web page as Markdown, a PDF as text, or an image. A long page is cut and kept whole in a file."
+SEARCH = "Search the web. Gives a short answer, with the addresses of its sources."
+
+
+class FetchArguments(Arguments):
+    url: str
+
+
+class SearchArguments(Arguments):
+    query: str
+
+
+class WebTools:
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+
+    def tools(self) -> list[Tool]:
+        return [
+            Tool("web_fetch", FETCH, FetchArguments, self._fetch, self._permit_fetch, parallel=True),
+            Tool("web_search", SEARCH, SearchArguments, self._search, self._permit_search, parallel=True),
+        ]
+
+    async def _permit_fetch(self, call: Call, given: FetchArguments) -> None:
+        import httpx2
+
+        try:  # by the parser that will make the request, so that the host approved is the host reached
+            url = httpx2.URL(given.url)
+        except (httpx2.InvalidURL, ValueError) as error:
+            raise ToolError(f"That is not an address: {error}.") from None
+        if url.scheme not in ("http", "https") or not url.host:
+            raise ToolError("The address must start with http:// or https://.")
+        host = url.raw_host.decode()
+        offers = (f"web_fetch({host})",)
+        await self._kernel.machine.approvals.require(
+            Request(call.agent.id, "web_fetch", (host,), "Fetch from", host, offers=offers, lasting=True, gathered=True)
+        )
+
+    async def _fetch(self, call: Call, given: FetchArguments) -> Result:
+        import httpx2
+
+        url = given.url
+        async with httpx2.AsyncClient(headers={"user-agent": "forkagent"}, timeout=SECONDS) as client:
+            for _ in range(MOST_REDIRECTS):
+                try:
+                    response, data = await asyncio.wait_for(_download(client, url), SECONDS)
+                except (httpx2.HTTPError, httpx2.InvalidURL, TimeoutError) as error:
+                    raise ToolError(f"{url} cannot be fetched: {str(error) or 'it timed out'}.") from None
+                if not response.has_redirect_location:
+                    break
+                url = urljoin(url, response.headers["location"])
+                await self._permit_fetch(call, FetchArguments(url))
+            else:
+                raise ToolError(f"{given.url} redirects more than {MOST_REDIRECTS} times.")
+        if response.is_error:
+            raise ToolError(f"{url} answered {response.status_code} {response.reason_phrase}.")
+        content = await asyncio.to_thread(_readable, data, response)
+        return Result(self._kernel.kept.shorten(content, "page", *_SHOWN) if isinstance(content, str) else content)
+
+    async def _permit_search(self, call: Call, given: SearchArguments) -> None:
+        if not self._kernel.routes.is_anthropic(model := call.agent.setup.model):
+            raise ToolError(
+                f"{model} has no web search: it is a tool of Anthropic's servers. Use web_fetch on an address."
+            )
+        await self._kernel.machine.approvals.require(
+            Request(call.agent.id, "web_search", (given.query,), "Search the web", given.query, offers=("web_search",))
+        )
+
+    async def _search(self, call: Call, given: SearchArguments) -> Result:
+        """A request of its own, so that the server tool's blocks never enter the shared history."""
+        body = {
+            "max_tokens": 8192,
+            "tools": [{"type": "web_search_20250305", "name": "web_search", "max_uses": 3}],
+            "messages": [
+                {"role": "user", "content": f"Search the web, and report briefly what you find on: {given.query}"}
+            ],
+        }
+        try:
+            blocks = (await self._kernel.asker.ask_once(call.agent, body, SEARCH_FEE)).content
+        except ModelError as error:
+            raise ToolError(f"The search failed. {error}") from None
+        found = (block["content"] for block in blocks if block["type"] == "web_search_tool_result")
+        sources = {hit["url"]: hit.get("title", "") for hits in found if isinstance(hits, list) for hit in hits}
+        answer = "".join(block["text"] for block in blocks if block["type"] == "text")
+        return Result(
+            "\n".join([answer or "Nothing was found.", *(f"- {title}: {url}" for url, title in sources.items())])
+        )
+
+
+async def _download(client: "httpx2.AsyncClient", url: str) -> "tuple[httpx2.Response, bytes]":
+    data = bytearray()
+    async with client.stream("GET", url) as response:
+        async for piece in response.aiter_bytes():
+            data += piece
+            if len(data) > LARGEST_DOWNLOAD:
+                raise ToolError(f"{url} is larger than {LARGEST_DOWNLOAD >> 20} MB.")
+    return response, bytes(data)
+
+
+def _readable(data: bytes, response: "httpx2.Response") -> str | list[Block]:
+    kind = response.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if data.startswith(b"%PDF"):
+        return _pdf_text(data)
+    if kind.startswith("image/") and "svg" not in kind:
+        return [image_block(data)]
+    if "html" in kind:
+        return _markdown(data, response)
+    if b"\0" in data[:8192]:
+        raise ToolError(f"That is a binary file ({kind or 'of no stated type'}, {len(data):,} bytes), not a page.")
+    return data.decode(response.encoding or "utf-8", "replace")
+
+
+def _markdown(data: bytes, response: "httpx2.Response") -> str:
+    from bs4 import BeautifulSoup
+    from markdownify import MarkdownConverter
+
+    page = BeautifulSoup(data, "html.parser", from_encoding=response.charset_encoding)
+    for clutter in page(["script", "style", "noscript", "svg", "template", "nav"]):
+        clutter.decompose()
+    for link in page("a", href=True):
+        link["href"] = str(response.url.join(str(link["href"]))) if str(link["href"]).isprintable() else ""
+    try:
+        return str(MarkdownConverter(heading_style="ATX", strip=["img"]).convert_soup(page)).strip()
+    except RecursionError:
+        return page.get_text("\n", strip=True)
+
+
+def _pdf_text(data: bytes) -> str:
+    import pypdf
+
+    logging.getLogger("pypdf").setLevel(logging.CRITICAL)  # its warnings would land on the screen
+    try:
+        pages = [page.extract_text() for page in pypdf.PdfReader(io.BytesIO(data)).pages]
+    except Exception as error:  # a damaged file can fail anywhere in the parser
+        raise ToolError(f"The PDF cannot be read: {error}.") from None
+    if not any(map(str.strip, pages)):
+        raise ToolError("The PDF holds no text; it may be a scan.")
+    return "\n\n".join(f"[Page {number}]\n{text}" for number, text in enumerate(pages, 1))
