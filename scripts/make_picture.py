@@ -17,7 +17,7 @@ from rich.text import Text
 from forkcli.store import reader
 from forkcli.ui import tree
 from forkcli.ui.footer import footer
-from forkcli.ui.lines import ACCENT, QUIET, hints, styled
+from forkcli.ui.lines import ACCENT, QUIET, styled
 from forkcli.ui.playback import Playback
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -41,8 +41,9 @@ def best_frame(playback: Playback) -> list[Text]:
             )
             if score > most:
                 # A recording does not say how large the context window was, so that figure is left out.
-                status = footer(view.session, "ask", 0, hints(("↓", "tree"), ("esc", "stop")), WIDTH)
-                prompt = [styled("─" * WIDTH, QUIET), styled("  ❯ ", f"bold {ACCENT}"), status]
+                status = footer(view.session, "ask", window=0)
+                invitation = Text.assemble(("  ❯ ", f"bold {ACCENT}"), ("Type to steer · ↓ to pick a child", QUIET))
+                prompt = [styled("─" * WIDTH, QUIET), invitation, status]
                 most, best = score, [*printed[1:], *view.live(WIDTH, HEIGHT, playback.clock), *prompt]
     return best
 

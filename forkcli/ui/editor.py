@@ -43,11 +43,10 @@ class _History(FileHistory):
 class Editor:
     """`submit` gets the draft, and whether it began as a paste of several lines. It says whether it took it."""
 
-    def __init__(
-        self, history: Path, completer: Completer, submit: Callable[[str, bool], bool], placeholder: Callable[[], str]
-    ) -> None:
+    def __init__(self, history: Path, completer: Completer, submit: Callable[[str, bool], bool]) -> None:
         self._submit = submit
         self._pasted = False
+        self.invitation = ""  # stands in for an empty draft
         self.draft = Buffer(
             history=_History(history),
             completer=ThreadedCompleter(completer),
@@ -58,7 +57,7 @@ class Editor:
         self.line = Buffer(multiline=False)
         self.borrowed = False
         search = SearchToolbar(backward_search_prompt="    history: ", ignore_case=True)
-        hint = AfterInput(lambda: [("class:quiet", placeholder())])
+        hint = AfterInput(lambda: [("class:quiet", self.invitation)])
         control = BufferControl(
             self.draft,
             [TabsProcessor(char1=" ", char2=" "), ConditionalProcessor(hint, Condition(lambda: not self.draft.text))],

@@ -6,14 +6,14 @@ from forkcli.config import Mode
 from forkcli.protocol.records import MAIN
 from forkcli.protocol.session import Session
 from forkcli.ui import figures
-from forkcli.ui.lines import GUTTER, HEED, QUIET, spread, styled
+from forkcli.ui.lines import GUTTER, HEED, QUIET, styled
 from forkcli.ui.modes import MODES
 from forkcli.ui.text import one_line
 
 CROWDED = 0.75  # of the context
 
 
-def footer(session: Session, mode: Mode, window: int, keys: Text, width: int) -> Text:
+def footer(session: Session, mode: Mode, window: int) -> Text:
     facts = [styled(*MODES[mode])]
     if main := session.agents.get(MAIN):
         names = [main.setup.model, main.setup.effort, main.role.name if main.role else None]
@@ -25,8 +25,7 @@ def footer(session: Session, mode: Mode, window: int, keys: Text, width: int) ->
         if usage.prompt_tokens:
             facts.append(styled("cost unknown" if cost is None else figures.dollars(cost), QUIET))
             facts.append(styled(f"{figures.share(usage.cached_share)} cached", QUIET))
-    row = Text(" " * GUTTER) + styled(" · ", QUIET).join(facts)
-    return spread(row, keys, width) if row.cell_len + keys.cell_len + 2 <= width else row
+    return Text(" " * GUTTER) + styled(" · ", QUIET).join(facts)
 
 
 def context_used(session: Session) -> int:

@@ -25,11 +25,12 @@ class Keyboard(Vt100Input):
 
     def read_keys(self) -> list[KeyPress]:
         keys = super().read_keys()
-        while keys and not self.closed and self._more(GAP if keys[-1].key in _ENTERS else 0):
+        while keys and not self.closed and self._more(GAP if keys[1:] and keys[-1].key in _ENTERS else 0):
             keys += super().read_keys()
         if not keys or any(isinstance(each.key, Keys) and each.key not in (*_ENTERS, Keys.Tab) for each in keys):
             return keys
-        if any(each.key in _ENTERS for each in keys[:-1]) or time.monotonic() - self._pasted_at < AFTERMATH:
+        # An Enter at either end may be typed: it sends what was there, or ends a line typed ahead.
+        if any(each.key in _ENTERS for each in keys[1:-1]) or time.monotonic() - self._pasted_at < AFTERMATH:
             self._pasted_at = time.monotonic()
             return [KeyPress(Keys.BracketedPaste, "".join(each.data for each in keys))]
         return keys

@@ -60,7 +60,8 @@ class Monitor:
                 finally:
                     if len(self._chats) > 1:
                         self._view.transcript.add(lambda width: self._branches(width, 2 * TREE_ROWS, None))
-                    self._view.transcript.pad()
+                    else:
+                        self._view.transcript.pad()
 
     def _interrupt(self) -> None:
         for chat in self._chats:
@@ -94,4 +95,4 @@ class Monitor:
         mains = list(self._names)
         title = Text.assemble(("◆ ", ACCENT), ("fork", "bold"), f" {len(mains)} branches")
         title.append(f" · {tree.tally(mains)}", QUIET)
-        return [title, *tree.Tree(width, self._view.activities, now, names=self._names).rows(mains, max(height, 1))]
+        return tree.Tree(width, self._view.activities, now, names=self._names).rows(mains, max(height, 1), title)

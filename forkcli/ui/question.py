@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -141,7 +142,10 @@ class Questions:
 def _detail(question: Question, width: int) -> list[Text]:
     if not question.detail.strip():
         return []
-    return diff_rows(question.detail, width) if question.is_diff else wrap(verbatim(question.detail), width)
+    if not question.is_diff:
+        return wrap(verbatim(question.detail), width)
+    paths = re.findall(r"^\+\+\+ b/(.*)", question.detail, re.MULTILINE)
+    return diff_rows(question.detail, width, names=len(paths) != 1 or paths[0] not in question.title)
 
 
 def _barred(rows: list[Text]) -> list[Text]:

@@ -54,7 +54,7 @@ class Repl:
         self._unlisten: Callable[[], object] = bool
         summaries = {command.name: command.summary for command in commands.COMMANDS}
         completions = Completions(runtime.folder, summaries, lambda name: commands.arguments(self, name))
-        self.editor = Editor(runtime.history_file, completions, self._submit, self._placeholder)
+        self.editor = Editor(runtime.history_file, completions, self._submit)
         self.questions = Questions(runtime.approvals, self._typing, lambda asked: self.start(self._refuse(asked)))
         self.screen = Screen(sys.stdout, self._take, self._draw, keys.bindings(self), self.editor.container)
         self.editor.draft.on_completions_changed += lambda _: self.screen.refresh()
@@ -212,7 +212,15 @@ class Repl:
     def _typing(self) -> bool:
         return bool(self.editor.draft.text or self.picker or self.screen.app.layout.is_searching)
 
-    def _placeholder(self) -> str:
+    def _invitation(self) -> str:
+        """What the empty prompt says."""
+        if self.selection.agent or self.questions.open:
+            return ""
+        tree = " · ↓ to pick a child" if self.view.roots else ""
+        if self.chat.busy:
+            return f"Type to steer{tree} · esc to stop"
+        if self.view.moving:
+            return f"Type to go on{tree} · ctrl+c to stop"
         return "" if self.chat.session.main.head else "Ask for something, or type / for commands"
 
     def _take(self, width: int, height: int) -> list[Text]:
@@ -220,19 +228,17 @@ class Repl:
 
     def _draw(self, width: int, height: int) -> Frame:
         now = time.time()
+        if (invitation := self._invitation()) != self.editor.invitation:
+            self.editor.invitation = invitation
+            self.screen.app.invalidate()
         asked = self.picker.rows(width, height - 1) if self.picker else self.questions.rows(width)
         jobs = [spinner(now) + styled(f" {one_line(doing)}", QUIET) for doing in self.jobs.values() if doing]
         below = [*([Text(), *numbered(None, jobs)] if jobs else []), *asked]
         room = height - 1 - len(below)
         live = [*(self.view.live(width, room, now, self.selection.agent) if room > 1 else []), *below]
-        status = footer(self.chat.session, self.dial.mode, self.chat.context_window, self._hint(), width)
+        status = footer(self.chat.session, self.dial.mode, self.chat.context_window)
         moving = self.view.moving or bool(jobs) or self.questions.arming
         return Frame([*(live or [Text()]), styled("─" * width, QUIET)], self._instead(width) or [status], moving)
-
-    def _hint(self) -> Text:
-        if self.view.roots:
-            return hints(("↓", "tree"), ("esc" if self.chat.busy else "ctrl+c", "stop"))
-        return hints(("esc", "stop")) if self.chat.busy else Text()
 
     def _instead(self, width: int) -> list[Text]:
         """What takes the footer's place for a while."""

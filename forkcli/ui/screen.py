@@ -153,7 +153,6 @@ class Screen:
             self._erase()
             self._output.erase_screen()
             self._output.cursor_goto(0, 0)
-            self._output.write_raw("\r\n")  # tmux copies whatever is erased from the top row into its history
             self.app._redraw()
         self.refresh()
 
@@ -267,7 +266,8 @@ class Screen:
             up = len(widths)
         self._output.write_raw("\r")
         self._output.cursor_up(up)
-        self._output.erase_down()
+        # tmux copies the screen into its history when all of it is erased at once, so start one cell in.
+        self._output.write_raw("\x1b[2K\x1b[C\x1b[J\r")
         renderer.reset()
         self._rows = []
 

@@ -38,7 +38,7 @@ _NOTES = {"info": ("· ", QUIET), "warning": ("! ", HEED), "error": ("✗ ", BAD
 
 
 class Transcript:
-    """With `full` nothing is shortened. Without `answers`, replies that end a turn are left out."""
+    """With `full` nothing is shortened. Without `answers`, prompts and how each turn ends are left out."""
 
     def __init__(
         self, session: Session, activities: Activities | None = None, *, full: bool = False, answers: bool = True
@@ -136,10 +136,11 @@ class Transcript:
 
     def ending(self, status: Status) -> None:
         self._think()
-        self._say(self.draft.unsettled, self.draft.joined)
+        if self.answers:
+            self._say(self.draft.unsettled, self.draft.joined)
         self.draft, self._writing = Draft(), False
         self.leave_calls()
-        if status.status != "done" and status.status not in LIVE:
+        if self.answers and status.status != "done" and status.status not in LIVE:
             sign, style = tree.MARKS[status.status]
             text = status.reason or f"{status.status.capitalize()}."
             self.add(lambda width: hang(styled(f"{sign} ", style), wrap(text, width - 2, style)))
@@ -149,14 +150,11 @@ class Transcript:
         for call in list(self.open):
             self._call(self.open.pop(call), styled("■", HEED))
 
-    def brood(self, roots: list[Agent], number: int | None = None, *, joined: bool = False) -> None:
+    def brood(self, roots: list[Agent], number: int | None = None) -> None:
         """Leave the children of one call in scrollback, as they are now."""
-        height = UNWRAPPED if self.full else TREE_ROWS
-
-        def part(width: int) -> list[Text]:
-            return [fit(tree.title(roots), width), *tree.Tree(width, self.activities).rows(roots, height)]
-
-        self.add(part, number, joined=joined)
+        # If they cannot all be listed, a short sample says as much as a long one.
+        height = UNWRAPPED if self.full else TREE_ROWS if len(roots) <= TREE_ROWS else TREE_ROWS // 2
+        self.add(lambda width: tree.Tree(width, self.activities).rows(roots, height, tree.title(roots)), number)
 
     def _begin(self, number: int) -> None:
         if not self._writing:
@@ -254,10 +252,11 @@ class Transcript:
         own = message.kind in ("prompt", "task")
         if message.kind in ("prompt", "output") and not self.answers:
             return
-        if message.collects and not message.takes and not self.full:
+        report: list[Text] = []
+        if message.collects and not self.full:
+            # The last block is the children's report, which their tree has already shown.
             children = [self.session.agents[name] for name in message.collects if name in self.session.agents]
-            self.add(lambda _: [styled(f"↩ results of {tree.headcount(children)}", QUIET)], number)
-            return
+            texts, report = texts[:-1], [styled(f"↩ results of {tree.headcount(children)}", QUIET)]
 
         def part(width: int) -> list[Text]:
             rows: list[Text] = []
@@ -267,7 +266,7 @@ class Transcript:
                     rows += hang(styled("❯ ", f"bold {ACCENT}"), said)
                 else:
                     rows += self._aside("+ " if own else "» ", text, QUIET, width, 1 if own else NOTICE_ROWS)
-            return rows
+            return rows + report
 
         self.add(part, number)
 

@@ -17,6 +17,7 @@ from forkcli.ui.text import one_line, printable
 
 WIDEST = 120  # beyond this the figures would stand too far from their tasks
 BAR = 24
+_LEGEND = "time   tok cached"  # over figures that have no room for their units
 
 # In the order of their claim to a row.
 MARKS: dict[State, tuple[str, str]] = {
@@ -73,7 +74,11 @@ class Tree:
     selected: Agent | None = None
     names: Mapping[Agent, tuple[str, str]] = field(default_factory=dict)  # a label and a task, in place of its own
 
-    def rows(self, roots: Sequence[Agent], height: int) -> list[Text]:
+    def __post_init__(self) -> None:
+        self.width = min(self.width, WIDEST)
+
+    def rows(self, roots: Sequence[Agent], height: int, heading: Text | None = None) -> list[Text]:
+        """At most `height` rows, after the heading."""
         agents = everyone(roots)
         shown = agents if len(agents) <= height else self._choose(agents, max(height - 1, 1))
         most = 1 if self.now is None else 2
@@ -86,6 +91,9 @@ class Tree:
             youngest.pop(None, None)
         labels = {agent: len(self._name(agent)[0]) for agent in shown}
         rows: list[Text] = []
+        if heading:
+            legend = self._terse(not depth) and heading.cell_len + len(_LEGEND) + 2 <= self.width
+            rows.append(spread(heading, styled(_LEGEND, QUIET), self.width) if legend else fit(heading, self.width))
         stems: dict[Agent | None, str] = {}
         for agent in shown:
             parent = None if agent in top else agent.parent
@@ -123,12 +131,13 @@ class Tree:
         label, task = self._name(agent)
         mark = spinner(self.now) if self.now is not None and agent.status == "running" else styled(*MARKS[agent.status])
         row = Text.assemble((branch, QUIET), mark, " ", (label.ljust(pad), f"bold {ACCENT}"), "  ")
-        width = min(self.width, WIDEST)
-        stats = self._figures(agent, terse=width < (100 if inline else 70)) if width >= 44 else Text()
+        width = self.width
+        stats = self._figures(agent, terse=self._terse(inline)) if width >= 44 else Text()
         room = width - row.cell_len - stats.cell_len - 2
-        if inline and room >= 20:
-            column = fit(Text(task), room * 2 // 5)
-            column.pad_right(room * 2 // 5 + 2 - column.cell_len)
+        task_room = width * 9 // 20 - row.cell_len
+        if inline and task_room >= 8 and room - task_room >= 12:
+            column = fit(Text(task), task_room - 2)
+            column.pad_right(task_room - column.cell_len)
             row += Text.assemble(column, *self._body(agent, room - column.cell_len, 1))
         else:
             row.append(task)
@@ -139,6 +148,9 @@ class Tree:
             row = Text.assemble((branch[:-2], QUIET), ("▸ ", ACCENT), row[len(branch) :])
         return row
 
+    def _terse(self, inline: bool) -> bool:
+        return self.width < (100 if inline else 70)
+
     def _figures(self, agent: Agent, *, terse: bool) -> Text:
         if agent.status == "queued":
             return Text()
@@ -147,7 +159,7 @@ class Tree:
         end = self.now if agent.live and self.now is not None else agent.last.time
         time = figures.duration(end - (activity.began or agent.born.time))
         size, cached = figures.tokens(usage.prompt_tokens + usage.output_tokens), figures.share(usage.cached_share)
-        spent = f" {size:>5} {cached:>4}" if terse else f"  {size:>5} tok  {cached:>4} cached"
+        spent = f" {size:>5} {cached:>6}" if terse else f"  {size:>5} tok  {cached:>4} cached"
         return styled(f"{time:>6}{spent if usage.prompt_tokens else ' ' * len(spent)}", QUIET)
 
     def _body(self, agent: Agent, width: int, height: int) -> list[Text]:

@@ -100,8 +100,8 @@ class View:
             broods, sizes = [("", self.roots)], [sum(sizes)]
         rows: list[Text] = []
         for (key, roots), size in zip(broods, sizes, strict=True):
-            rows.append(fit(tree.title(roots, progress.get(key)), width))
-            rows += drawing.rows(roots, max((height - len(broods)) * size // sum(sizes), 1))
+            share = max((height - len(broods)) * size // sum(sizes), 1)
+            rows += drawing.rows(roots, share, tree.title(roots, progress.get(key)))
         return rows
 
     def _own_rows(self, width: int, now: float) -> list[Text]:

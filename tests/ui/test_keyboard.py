@@ -32,5 +32,9 @@ def test_a_line_typed_ahead_keeps_its_enter(press):
     assert press("hi\r") == [("h", "h"), ("i", "i"), (Keys.Enter, "\r")]
 
 
+def test_typing_right_after_enter_is_not_a_paste(press):
+    assert press("\rx") == [(Keys.Enter, "\r"), ("x", "x")]
+
+
 def test_keys_that_are_not_text_are_never_a_paste(press):
     assert [key for key, _ in press("\r\x1b[B\r")] == [Keys.Enter, Keys.Down, Keys.Enter]
