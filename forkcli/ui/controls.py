@@ -12,7 +12,7 @@ from forkcli.ui import lines
 from forkcli.ui.lines import ACCENT, HEED, QUIET, hints, styled
 from forkcli.ui.pager import Pager
 from forkcli.ui.playback import Playback
-from forkcli.ui.screen import Frame, Screen, has_keys
+from forkcli.ui.screen import Frame, Screen
 from forkcli.ui.selection import Selection
 from forkcli.ui.show import heading
 
@@ -24,6 +24,7 @@ class Controls:
         self._playback = Playback(records)
         self._total = self._playback.total
         self._speed = speed
+        self._keys = lines.in_front(sys.stdin)
         self._paused = False
         self._played_at = time.monotonic()
         self._selection = Selection()
@@ -46,9 +47,9 @@ class Controls:
 
     def _draw(self, width: int, height: int) -> Frame:
         playback = self._playback
-        if playback.ended and not has_keys():
+        if playback.ended and not self._keys:
             self._screen.close_soon()
-        live = playback.view.live(width, height - 1, playback.clock, self._selection.agent)
+        live = playback.view.live(width, height - 1, playback.clock, self._selection.current(playback.view))
         state = "■ end" if playback.ended else "‖ paused" if self._paused else f"▶ {self._speed:g}×"
         filled = 20 * playback.number // max(self._total, 1)
         status = Text.assemble((f"{state:<9}", ACCENT), ("━" * filled, ACCENT), ("─" * (20 - filled), QUIET))
@@ -63,7 +64,7 @@ class Controls:
             ("f", "fork"),
             ("q", "quit"),
         )
-        footer = lines.numbered(None, [status, keys] if has_keys() else [status])
+        footer = lines.numbered(None, [status, keys] if self._keys else [status])
         return Frame([*live, Text()], footer, moving=not (self._paused or playback.ended))
 
     def _bindings(self) -> KeyBindings:

@@ -74,11 +74,11 @@ class Editor:
         self.draft.text = text + self.draft.text
         self.draft.cursor_position = len(text)
 
-    def menu(self, width: int) -> list[Text]:
+    def menu(self, width: int, height: int) -> list[Text]:
         if not (state := self.draft.complete_state):
             return []
         choices = [Choice(one_line(each.display_text), each.display_meta_text) for each in state.completions]
-        return menu(choices, state.complete_index, width, MENU_ROWS)
+        return menu(choices, state.complete_index, width, max(min(MENU_ROWS, height * 3 // 5), 1))
 
     def bindings(self) -> KeyBindings:
         bindings = KeyBindings()

@@ -27,7 +27,10 @@ class Keyboard(Vt100Input):
         keys = super().read_keys()
         while keys and not self.closed and self._more(GAP if keys[1:] and keys[-1].key in _ENTERS else 0):
             keys += super().read_keys()
-        if not keys or any(isinstance(each.key, Keys) and each.key not in (*_ENTERS, Keys.Tab) for each in keys):
+        if not keys:
+            return keys
+        if any(isinstance(each.key, Keys) and each.key not in (*_ENTERS, Keys.Tab) for each in keys):
+            self._pasted_at = 0.0
             return keys
         # An Enter at either end may be typed: it sends what was there, or ends a line typed ahead.
         if any(each.key in _ENTERS for each in keys[1:-1]) or time.monotonic() - self._pasted_at < AFTERMATH:

@@ -35,6 +35,14 @@ def is_terminal(stream: TextIO | None) -> bool:
     return stream is not None and stream.isatty() and os.environ.get("TERM") != "dumb"
 
 
+def in_front(stream: TextIO) -> bool:
+    """Whether it is a terminal, and the shell has not put this job in the background."""
+    try:
+        return is_terminal(stream) and os.tcgetpgrp(stream.fileno()) in (0, os.getpgrp())
+    except OSError:  # not the controlling terminal, so it has no background
+        return True
+
+
 def width_of(stream: TextIO) -> int:
     return max(shutil.get_terminal_size().columns - 1, 20) if is_terminal(stream) else UNWRAPPED
 

@@ -17,9 +17,9 @@ from forkcli.protocol.events import Note
 from forkcli.protocol.records import Event, Message
 from forkcli.protocol.session import Agent
 from forkcli.ui import figures, tree
-from forkcli.ui.lines import ACCENT, GUTTER, QUIET, hints, numbered, styled
+from forkcli.ui.lines import ACCENT, GUTTER, QUIET, hints, in_front, numbered, styled
 from forkcli.ui.question import Questions
-from forkcli.ui.screen import Frame, Screen, has_keys
+from forkcli.ui.screen import Frame, Screen
 from forkcli.ui.transcript import TREE_ROWS
 from forkcli.ui.view import View
 
@@ -34,7 +34,7 @@ class Monitor:
         self._view = View(chats[0].session, answers=False)
         self._names: dict[Agent, tuple[str, str]] = {}
         self._questions = Questions(approvals)
-        self._keys = has_keys()
+        self._keys = in_front(sys.stdin)
         bindings = KeyBindings()
         bindings.add(Keys.Any)(lambda _: self._questions.wait_again())
         for key in ("escape", "c-c"):

@@ -227,7 +227,7 @@ class Repl:
         return [*self.view.transcript.take(width), *self.questions.take(width, height - 1)]
 
     def _draw(self, width: int, height: int) -> Frame:
-        now = time.time()
+        now, selected = time.time(), self.selection.current(self.view)
         if (invitation := self._invitation()) != self.editor.invitation:
             self.editor.invitation = invitation
             self.screen.app.invalidate()
@@ -235,12 +235,14 @@ class Repl:
         jobs = [spinner(now) + styled(f" {one_line(doing)}", QUIET) for doing in self.jobs.values() if doing]
         below = [*([Text(), *numbered(None, jobs)] if jobs else []), *asked]
         room = height - 1 - len(below)
-        live = [*(self.view.live(width, room, now, self.selection.agent) if room > 1 else []), *below]
+        live = [*(self.view.live(width, room, now, selected) if room > 1 else []), *below]
         status = footer(self.chat.session, self.dial.mode, self.chat.context_window)
         moving = self.view.moving or bool(jobs) or self.questions.arming
-        return Frame([*(live or [Text()]), styled("─" * width, QUIET)], self._instead(width) or [status], moving)
+        return Frame(
+            [*(live or [Text()]), styled("─" * width, QUIET)], self._instead(width, height) or [status], moving
+        )
 
-    def _instead(self, width: int) -> list[Text]:
+    def _instead(self, width: int, height: int) -> list[Text]:
         """What takes the footer's place for a while."""
         if self.flash:
             return numbered(None, [styled(self.flash, HEED)])
@@ -250,4 +252,4 @@ class Repl:
         if self.selection.agent:
             pairs = ("↑↓", "choose"), ("enter", "open"), ("t", "tell"), ("x", "stop"), ("esc", "back")
             return numbered(None, [hints(*pairs)])
-        return self.editor.menu(width)
+        return self.editor.menu(width, height)

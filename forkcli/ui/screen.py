@@ -19,18 +19,21 @@ from prompt_toolkit.data_structures import Size
 from prompt_toolkit.formatted_text import ANSI
 from prompt_toolkit.input import Input, create_pipe_input
 from prompt_toolkit.key_binding import KeyBindingsBase
+from prompt_toolkit.key_binding.key_processor import KeyProcessor
 from prompt_toolkit.layout import AnyContainer, FormattedTextControl, HSplit, Layout, Window
 from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.styles import Style
 from rich.text import Text
 
 from forkcli.ui.keyboard import Keyboard
-from forkcli.ui.lines import BAD, ansi, fit, is_terminal, styled
+from forkcli.ui.lines import BAD, ansi, fit, in_front, styled
 from forkcli.ui.text import one_line
 
 FRAME_SECONDS = 1 / 20  # the least time between frames
 TICK_SECONDS = 0.1  # for spinners and clocks
 ESCAPE_SECONDS = 0.05
+# While a window is dragged, tmux reports its size up to 0.25 s late, and a frame drawn then would land anywhere.
+RESIZE_SECONDS = 0.35
 NARROWEST = 20  # below this, the terminal wraps scrollback itself
 
 _STYLE = Style.from_dict({"mark": "ansicyan bold", "quiet": "dim", "prompt.search": "dim"})
@@ -58,14 +61,9 @@ class _Application(Application[None]):
         self.resized()
 
 
-def has_keys() -> bool:
-    """Whether standard input is a terminal that this process may read."""
-    return is_terminal(sys.stdin) and os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
-
-
 @contextmanager
 def _keys() -> Iterator[Input]:
-    if has_keys():
+    if in_front(sys.stdin):
         yield Keyboard(sys.stdin)
     else:
         with create_pipe_input() as silence:
@@ -90,6 +88,8 @@ class Screen:
         self._output = output
         self._size = output.get_size()
         self._rows: list[tuple[str, int]] = []  # the live rows on screen, and their widths
+        self._slack = 0  # how many of them are blank, at the top
+        self._resized = (self._size, 0.0)  # the latest size, and when it was first seen
         self._footer = ""
         self._timer: asyncio.TimerHandle | None = None
         self._painted_at = 0.0
@@ -142,6 +142,7 @@ class Screen:
             yield
         finally:
             self._size, self._showing = self._output.get_size(), self.app.is_running
+            self._resized = self._size, 0.0
             self._paint()
 
     async def suspend(self) -> None:
@@ -178,8 +179,14 @@ class Screen:
         )
         app.ttimeoutlen = ESCAPE_SECONDS
         app.resized = self._paint
-        app.key_processor.after_key_press += lambda _: self.refresh()
+        app.key_processor.after_key_press += self._echo
         return app
+
+    def _echo(self, keys: KeyProcessor) -> None:
+        """Draw a key at once. prompt-toolkit would wait for two more turns of a loop that busy children fill."""
+        if self._showing and self._editor and not keys.input_queue and not self.app.is_done:
+            self.app._redraw()
+        self.refresh()
 
     async def _run(self, started: asyncio.Event) -> None:
         try:
@@ -195,29 +202,42 @@ class Screen:
             self._timer = None
         if not self._showing:
             return
-        size = self._output.get_size()
+        size, now = self._output.get_size(), time.monotonic()
+        if size != self._resized[0]:
+            self._resized = size, now
+        if not clear and (wait := self._resized[1] + RESIZE_SECONDS - now) > 0:
+            self.refresh(wait)
+            return
         printed, frame = self._compose(size)
-        frame = Frame() if clear else frame
-        width = max(size.columns - 1, 1)
-        rows = [(ansi(row), row.cell_len) for row in (fit(row, width) for row in frame.live[-size.rows // 2 :])]
-        footer = "\n".join(ansi(fit(row, width)) for row in frame.footer)
-        moved = bool(printed) or size != self._size or len(rows) != len(self._rows)
-        if moved or rows != self._rows or footer != self._footer:
-            with self._one_write():
-                if moved:
-                    self._erase()
-                    self._output.write_raw("".join(f"{ansi(row)}\r\n" for row in printed))
-                    self._output.disable_autowrap()
-                    self._output.write_raw("".join(f"{row}\r\n" for row, _ in rows))
-                elif rows != self._rows:
-                    self._patch(rows)
-                self._rows, self._size, redraw = rows, size, moved or footer != self._footer
-                self._footer = footer
-                if redraw:
-                    self.app._redraw()
+        self._show(printed, Frame() if clear else frame, size)
         self._painted_at = time.monotonic()
         if frame.moving:
             self.refresh(TICK_SECONDS)
+
+    def _show(self, printed: list[Text], frame: Frame, size: Size) -> None:
+        width = max(size.columns - 1, 1)
+        rows = [(ansi(row), row.cell_len) for row in (fit(row, width) for row in frame.live[-size.rows // 2 :])]
+        # Blank rows under the prompt would push live ones into history at the next narrowing. So the rows that
+        # wrapping has added are kept above instead, until new text uses them up.
+        held = self._height_now(size.columns) - len(printed) - len(rows) if self._slack or size != self._size else 0
+        self._slack = max(min(held, size.rows - len(rows) - 4), 0) if frame.moving else 0
+        rows[:0] = [("", 0)] * self._slack
+        footer = "\n".join(ansi(fit(row, width)) for row in frame.footer)
+        moved = bool(printed) or size != self._size or len(rows) != len(self._rows)
+        if not moved and rows == self._rows and footer == self._footer:
+            return
+        with self._one_write():
+            if moved:
+                self._erase()
+                self._output.write_raw("".join(f"{ansi(row)}\r\n" for row in printed))
+                self._output.disable_autowrap()
+                self._output.write_raw("".join(f"{row}\r\n" for row, _ in rows))
+            elif rows != self._rows:
+                self._patch(rows)
+            redraw = moved or footer != self._footer
+            self._rows, self._size, self._footer = rows, size, footer
+            if redraw:
+                self.app._redraw()
 
     def _compose(self, size: Size) -> tuple[list[Text], Frame]:
         printed: list[Text] = []
@@ -244,26 +264,24 @@ class Screen:
     def _patch(self, rows: list[tuple[str, int]]) -> None:
         output, cursor = self._output, self.app.renderer._cursor_pos
         output.disable_autowrap()
-        output.cursor_up(len(rows) + cursor.y)
-        for new, old in zip(rows, self._rows, strict=True):
+        output.cursor_up(len(rows) - self._slack + cursor.y)
+        for new, old in zip(rows[self._slack :], self._rows[self._slack :], strict=True):
             # Erasing all of a row, not just its end, keeps the terminal's idea of its length the same as ours.
             output.write_raw("\r\n" if new == old else f"\r\x1b[2K{new[0]}\r\n")
         output.cursor_down(cursor.y)
         output.cursor_forward(cursor.x)
         output.enable_autowrap()
 
+    def _height_now(self, columns: int) -> int:
+        return sum(_wrapped(width, columns) for _, width in self._rows)
+
     def _erase(self) -> None:
         """Erase the live rows and the prompt, allowing for how a narrower terminal has wrapped them again."""
-        renderer = self.app.renderer
-        cursor, drawn = renderer._cursor_pos, renderer.last_rendered_screen
-        widths = [width for _, width in self._rows]
-        widths += [_width(drawn.data_buffer[y]) if drawn else 0 for y in range(cursor.y)]
-        columns = self._output.get_size().columns
-        if columns < self._size.columns and _rewraps():
-            on_cursors_row = min(cursor.x, _width(drawn.data_buffer[cursor.y]) - 1) if drawn else 0
-            up = sum(max(-(-width // columns), 1) for width in widths) + max(on_cursors_row, 0) // columns
-        else:
-            up = len(widths)
+        renderer, columns = self.app.renderer, self._output.get_size().columns
+        cursor, up = renderer._cursor_pos, self._height_now(columns)
+        if drawn := renderer.last_rendered_screen:
+            *above, own = (_width(drawn.data_buffer[y]) for y in range(cursor.y + 1))
+            up += sum(_wrapped(width, columns) for width in above) + _wrapped(min(cursor.x + 1, own), columns) - 1
         self._output.write_raw("\r")
         self._output.cursor_up(up)
         # tmux copies the screen into its history when all of it is erased at once, so start one cell in.
@@ -276,6 +294,7 @@ def _width(row: dict[int, Any]) -> int:
     return max((x + cell.width for x, cell in row.items() if cell.char.strip()), default=0)
 
 
-def _rewraps() -> bool:
-    """Terminals wrap their rows again when narrowed, except xterm itself and the Linux console."""
-    return "TMUX" in os.environ or not ("XTERM_VERSION" in os.environ or os.environ.get("TERM") == "linux")
+def _wrapped(width: int, columns: int) -> int:
+    """How many rows one takes after a narrowing. Only xterm itself and the Linux console cut it instead."""
+    cuts = "TMUX" not in os.environ and ("XTERM_VERSION" in os.environ or os.environ.get("TERM") == "linux")
+    return 1 if cuts else max(-(-width // columns), 1)

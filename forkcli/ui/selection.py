@@ -9,6 +9,13 @@ from forkcli.ui.view import View
 class Selection:
     def __init__(self) -> None:
         self.agent: Agent | None = None
+        self._live = False  # it was picked in the live area
+
+    def current(self, view: View) -> Agent | None:
+        """The selection ends when its tree moves into scrollback."""
+        if self.agent and self._live and not view.shows(self.agent):
+            self.agent = None
+        return self.agent
 
     def move(self, view: View, step: int) -> None:
         """Go up or down among the children that are live or, if there are none, all. Above the first is nobody."""
@@ -17,3 +24,4 @@ class Selection:
             agents = tree.everyone(view.session.main.children) if MAIN in view.session.agents else []
         place = agents.index(self.agent) + step if self.agent in agents else min(step, 0)
         self.agent = agents[min(place, len(agents) - 1)] if agents and place >= 0 else None
+        self._live = self.agent is not None and view.shows(self.agent)

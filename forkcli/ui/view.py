@@ -29,6 +29,10 @@ class View:
     def moving(self) -> bool:
         return MAIN in self.session.agents and (self.session.main.live or any(root.live for root in self.roots))
 
+    def shows(self, child: Agent) -> bool:
+        """Whether it belongs to a tree in the live area."""
+        return list(child.lineage())[-2] in self.roots
+
     def apply(self, event: Event) -> None:
         """Fold in an event that the session already has."""
         self.activities.apply(self.session, event)
@@ -93,7 +97,7 @@ class View:
         drawing = tree.Tree(width, self.activities, now, selected)
         progress = self.activities[self.session.main].progress
         broods = list(self._broods.items())
-        if selected and list(selected.lineage())[-2] not in self.roots:
+        if selected and not self.shows(selected):
             broods = [("", self.session.main.children)]
         sizes = [len(tree.everyone(roots)) for _, roots in broods]
         if len(broods) > 1 and sum(sizes) + len(broods) > height:

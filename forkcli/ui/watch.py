@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
@@ -27,7 +26,7 @@ LONGEST = 160  # characters of a task or a call in a plain line
 @asynccontextmanager
 async def watch(chats: list[Chat], approvals: Approvals) -> AsyncIterator[None]:
     """Show what the chats do, but for their final answers."""
-    if _in_front():
+    if lines.in_front(sys.stderr):
         from forkcli.ui.monitor import Monitor
 
         async with Monitor(chats, approvals).shown():
@@ -77,11 +76,3 @@ def _of(agent: str, text: str) -> str:
 def _log(session: Session, branch: str, event: Event) -> None:
     if line := plain_line(session, event):
         print(branch + line, file=sys.stderr, flush=True)
-
-
-def _in_front() -> bool:
-    """Whether stderr is a terminal, and the shell has not put this job in the background."""
-    try:
-        return lines.is_terminal(sys.stderr) and os.tcgetpgrp(sys.stderr.fileno()) == os.getpgrp()
-    except OSError:
-        return False
