@@ -102,6 +102,14 @@ async def test_siblings_run_together(cache: Cache) -> None:
     assert cache.most_at_once == SLOTS
 
 
+async def test_a_late_sibling_does_not_wait_for_the_first(cache: Cache) -> None:
+    prefix = cache.new(150)
+    first, imagined = ({"tokens": prefix + cache.new(15), "max_tokens": 10} for _ in range(2))
+    async with cache.slots.hold(first, imagined):
+        await cache.turn(prefix + cache.new(15))
+    assert cache.twice() == 0
+
+
 async def test_long_siblings_take_turns_rather_than_overfill_the_cache(cache: Cache) -> None:
     await cache.agent(cache.new(900), 3)
     assert (cache.most_at_once, cache.twice()) == (2, 0)

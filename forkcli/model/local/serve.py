@@ -36,8 +36,8 @@ class Front:
     async def messages(self, request: web.Request) -> web.StreamResponse:
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         try:
-            model, chat = await self._read(request)
-            async with self.slots.hold(chat) as ticket:
+            model, chat, sibling = await self._read(request)
+            async with self.slots.hold(chat, sibling) as ticket:
                 reply = wire.Reply(model, len(ticket.tokens), ticket.evaluated)
                 async with contextlib.aclosing(self.llama.chat(ticket.slot, chat)) as chunks:
                     async for chunk in chunks:
@@ -53,7 +53,7 @@ class Front:
             await _send(response, [failure])
         return response
 
-    async def _read(self, request: web.Request) -> tuple[str, Json]:
+    async def _read(self, request: web.Request) -> tuple[str, Json, Json | None]:
         offered = request.headers.get("x-api-key"), request.headers.get("Authorization", "").removeprefix("Bearer ")
         if not any(key and key.isascii() and secrets.compare_digest(key, self.key) for key in offered):
             raise LlamaError(401, "The key is not this engine's.")
@@ -61,7 +61,8 @@ class Front:
             body = await request.json()
             if not body.get("stream"):
                 raise LlamaError(400, "This engine only streams its replies.")
-            return body["model"], wire.to_chat(body)
+            chat = wire.to_chat(body)
+            return body["model"], chat, wire.sibling_of(chat)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise LlamaError(400, f"This is not a Messages request ({error!r}).") from error
 

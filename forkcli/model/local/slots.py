@@ -32,6 +32,7 @@ class Ticket:
     """A request's claim on a slot. Its holder fills in the last two fields."""
 
     tokens: Tokens
+    sibling: Tokens  # a prompt that is likely to follow, or none
     room: int  # tokens kept free for the reply
     granted: asyncio.Event = field(default_factory=asyncio.Event)
     slot: int = -1
@@ -64,15 +65,17 @@ class Slots:
         self._changed = asyncio.Event()
 
     @contextlib.asynccontextmanager
-    async def hold(self, chat: Json) -> AsyncIterator[Ticket]:
+    async def hold(self, chat: Json, sibling: Json | None = None) -> AsyncIterator[Ticket]:
+        """Wait for a slot. What `chat` shares with `sibling` is saved, for requests that come too late to be seen."""
         self._arriving += 1
         try:
             tokens = as_tokens(await self._llama.tokenize(chat))
+            expected = as_tokens(await self._llama.tokenize(sibling) if sibling else ())
         finally:
             self._arriving -= 1
         if len(tokens) >= self._context:
             raise LlamaError(400, f"prompt is too long: {len(tokens)} tokens > {self._context - 1} maximum")
-        ticket = Ticket(tokens, room=min(chat["max_tokens"], self._room))
+        ticket = Ticket(tokens, expected, room=min(chat["max_tokens"], self._room))
         self._waiting.append(ticket)
         self._changed.set()
         try:
@@ -150,11 +153,12 @@ class Slots:
 
     async def _share(self, slot: Slot, ticket: Ticket, keep: State | None) -> None:
         """Evaluate and save each prefix of a request that others wait for, and could get from nowhere else."""
-        for other in sorted(self._waiting, key=lambda other: common(other.tokens, ticket.tokens)):
+        others = [ticket.sibling, *(other.tokens for other in self._waiting if other is not ticket)]
+        for other in sorted(others, key=lambda other: common(other, ticket.tokens)):
             # A request must evaluate its own last token, to have something to sample from.
-            length = min(common(other.tokens, ticket.tokens), len(ticket.tokens) - 1, len(other.tokens) - 1)
+            length = min(common(other, ticket.tokens), len(ticket.tokens) - 1, len(other) - 1)
             elsewhere = [*(idle.state for idle in self._idle() if idle is not slot), *self._saved]
-            if other is ticket or length < most_spared(other.tokens, elsewhere) + FEW:
+            if length < most_spared(other, elsewhere) + FEW:
                 continue
             if length > common(slot.state.prompt, ticket.tokens):
                 ticket.evaluated += await self._llama.evaluate(slot.id, ticket.tokens[:length].tolist())

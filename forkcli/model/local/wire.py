@@ -4,6 +4,7 @@ import json
 import secrets
 from collections.abc import Iterator
 
+from forkcli.protocol import wording
 from forkcli.protocol.blocks import Block, Json, calls_in, text_of
 
 STOP_REASONS = {"tool_calls": "tool_use", "length": "max_tokens"}
@@ -25,6 +26,15 @@ def to_chat(request: Json) -> Json:
     if request.get("tool_choice", {}).get("type") == "none":
         chat["tool_choice"] = "none"
     return chat
+
+
+def sibling_of(chat: Json) -> Json | None:
+    """If this is a child's first request, one like those that its siblings will send."""
+    blank = wording.assignment("?", "?")
+    *shared, last = chat["messages"]
+    if last["role"] != "user" or not last["content"].startswith(blank.partition("?")[0]):
+        return None
+    return chat | {"messages": [*shared, {"role": "user", "content": blank}]}
 
 
 def _reply(blocks: list[Block]) -> Json:
