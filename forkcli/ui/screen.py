@@ -92,7 +92,7 @@ class Screen:
         self._resized = (self._size, 0.0)  # the latest size, and when it was first seen
         self._footer = ""
         self._timer: asyncio.TimerHandle | None = None
-        self._painted_at = 0.0
+        self._rest_until = 0.0
         self._showing = False
 
     @asynccontextmanager
@@ -127,7 +127,7 @@ class Screen:
         if not self._showing:
             return
         loop = asyncio.get_running_loop()
-        due = max(loop.time() + delay, self._painted_at + FRAME_SECONDS)
+        due = max(loop.time() + delay, self._rest_until)
         if self._timer is None or due < self._timer.when() - 0.005:
             if self._timer:
                 self._timer.cancel()
@@ -186,6 +186,7 @@ class Screen:
         """Draw a key at once. prompt-toolkit would wait for two more turns of a loop that busy children fill."""
         if self._showing and self._editor and not keys.input_queue and not self.app.is_done:
             self.app._redraw()
+        self._rest_until = min(self._rest_until, time.monotonic() + FRAME_SECONDS)
         self.refresh()
 
     async def _run(self, started: asyncio.Event) -> None:
@@ -208,9 +209,11 @@ class Screen:
         if not clear and (wait := self._resized[1] + RESIZE_SECONDS - now) > 0:
             self.refresh(wait)
             return
+        began = time.thread_time()
         printed, frame = self._compose(size)
         self._show(printed, Frame() if clear else frame, size)
-        self._painted_at = time.monotonic()
+        # A large tree is drawn less often, so that it takes little time from the agents.
+        self._rest_until = time.monotonic() + min(max(10 * (time.thread_time() - began), FRAME_SECONDS), 0.5)
         if frame.moving:
             self.refresh(TICK_SECONDS)
 
