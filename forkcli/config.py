@@ -104,17 +104,27 @@ def load_project_config(folder: Path) -> ProjectConfig:
 
 def _load(path: Path, shape: type[T]) -> T:
     try:
-        return msgspec.convert(tomllib.loads(path.read_text("utf-8-sig")), shape)
+        values = tomllib.loads(path.read_text("utf-8-sig"))
+        endpoints = values.get("endpoints")
+        for name, table in endpoints.items() if isinstance(endpoints, dict) else ():
+            _convert(table, Endpoint, path, f"endpoints.{name}")  # the error for a whole table would not name it
+        return _convert(values, shape, path, "")
     except (FileNotFoundError, NotADirectoryError):
         return shape()
-    except msgspec.ValidationError as error:
-        raise BadInputError(f"{path}: {_explain(str(error))}.") from None
     except (OSError, ValueError, RecursionError) as error:
         raise BadInputError(f"{path} cannot be read as TOML in UTF-8: {error}.") from None
 
 
+def _convert(values: object, shape: type[T], path: Path, table: str) -> T:
+    try:
+        return msgspec.convert(values, shape)
+    except msgspec.ValidationError as error:
+        said = str(error) if "`$" in str(error) or not table else f"{error} - at `$`"
+        raise BadInputError(f"{path}: {_explain(said.replace('`$', f'`{table}').replace('`.', '`'))}.") from None
+
+
 def _explain(error: str) -> str:
-    error = error.replace("`$.", "`").replace("Object contains unknown field", "there is no key")
+    error = error.replace("Object contains unknown field", "there is no key")
     keys = [key for table in Table.__subclasses__() for key in table.__struct_fields__]
     unknown = re.match(r"there is no key `(.*?)`", error)
     close = difflib.get_close_matches(unknown[1], keys, n=1) if unknown and unknown[1] not in keys else []

@@ -52,9 +52,12 @@ async def fork(
         return await interactive.converse(flags, None, to_work_in, new=False)
     async with launch.runtime_for(launch.options_from(flags, can_ask=can_ask(as_json=as_json))) as runtime:
         chats = [await one(runtime) for _ in prompts]
-        outcomes = await headless.attend(
-            runtime, chats, lambda: [chat.say(text) for chat, text in zip(chats, prompts, strict=True)], as_json=as_json
-        )
+
+        def start() -> None:
+            for chat, prompt in zip(chats, prompts, strict=True):
+                chat.say(prompt)
+
+        outcomes = await headless.attend(runtime, chats, start, as_json=as_json)
     status = headless.report(outcomes, as_json=as_json, titles=prompts)
     if len(chats) > 1:
         say("\nSet them side by side with: forkagent compare")

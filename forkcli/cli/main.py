@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -20,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for name, command in {
+_COMMANDS: dict[str, Callable[..., None]] = {
     "chat": running.chat,
     "run": running.run,
     "fork": running.fork,
@@ -32,7 +33,8 @@ for name, command in {
     "diff": branches.diff,
     "merge": branches.merge,
     "compare": branches.compare,
-}.items():
+}
+for name, command in _COMMANDS.items():
     app.command(name)(command)
 
 

@@ -1,6 +1,5 @@
 """The commands that look after saved sessions: show, list and rm."""
 
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -83,7 +82,7 @@ def list_sessions(
         return say(
             "No session matches." if search or folder else "There are no sessions yet. Start one with `forkagent`."
         )
-    return sys.stdout.writelines(lines(found, Path.cwd()))
+    return print("".join(lines(found, Path.cwd())), end="")
 
 
 def remove(sessions: Annotated[list[str], Argument(metavar="SESSION...", help="Paths, ids or names.")]) -> None:

@@ -42,6 +42,11 @@ def git(
     return os.fsdecode(done.stdout)
 
 
+def repository_top(folder: Path) -> Path:
+    """Outside a repository, the folder itself."""
+    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
+
+
 def split(listing: str) -> list[str]:
     """The names in output that was asked for with -z."""
     return listing.split("\0")[:-1]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from forkcli import config
-from forkcli.host.git import GitError, git, joined, split
+from forkcli.host.git import GitError, git, joined, repository_top, split
 from forkcli.host.snapshots import Checkout, Snapshots
 
 MOST_FILES = 100_000
@@ -55,7 +55,7 @@ class Project:
     @cached_property
     def root(self) -> Path:
         """The repository's top, so that its ignore rules and history apply; else the folder itself."""
-        top = next((each for each in (self.folder, *self.folder.parents) if (each / ".git").exists()), self.folder)
+        top = repository_top(self.folder)
         if top == self.folder or top == Path.home() or not self._ask_in(top, "rev-parse", "--git-dir"):
             return self.folder
         return self.folder if self._ask_in(top, "check-ignore", str(self.folder)) else top

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -49,10 +49,10 @@ class Rule:
         return bool(re.fullmatch(pattern + "( .*)?" * self.pattern.endswith(" *"), subject, re.DOTALL))
 
 
-def allowed(rules: Iterable[Rule], tool: str, subject: str) -> bool:
-    parts: list[str | None] = [subject]
-    if tool == "bash":
-        parts = [*(simple_commands(subject) or [None])]
+def allowed(rules: Collection[Rule], tool: str, subject: str) -> bool:
+    parts = simple_commands(subject) if tool == "bash" else [subject]
+    if parts is None:
+        return any(rule.covers(tool, None) for rule in rules)
     return all(any(rule.covers(tool, part) for rule in rules) for part in parts)
 
 

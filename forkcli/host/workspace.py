@@ -98,9 +98,11 @@ class Pool:
             readers.discard(reader)
             if not readers:
                 del self._shared[tree]
-                making.add_done_callback(
-                    lambda made: made.cancelled() or made.exception() or self.give_back(made.result())
-                )
+                making.add_done_callback(self._give_back_made)
+
+    def _give_back_made(self, making: asyncio.Task[Copy]) -> None:
+        if not making.cancelled() and not making.exception():
+            self.give_back(making.result())
 
 
 class Isolated:

@@ -3,7 +3,6 @@
 import asyncio
 import itertools
 import random
-import time
 from dataclasses import dataclass
 from typing import Literal
 
@@ -159,7 +158,7 @@ def _miss(route: Route, history: History, usage: Usage, lease: Lease) -> str:
         return "the model or its settings changed"
     if last.message.tokens is None:
         return "the history was compacted or cut"
-    idle = time.time() - (last.message.started or last.message.time)
-    if idle > LIFETIME and not lease.warm_tokens:
-        return f"the entry expired: it lasts 5 minutes, and was last used {idle / 60:.0f} minutes before"
+    idle = now() - (last.message.started or last.message.time)
+    if lease.lapsed or (idle > LIFETIME and lease.warm_tokens < last.before.tokens):
+        return "the entry expired: it lasts 5 minutes after its last use"
     return "the server had dropped the entry"

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -46,6 +47,7 @@ class Forks:
         self._journal, self._session, self._table = journal, journal.session, table
         self._rounds, self._reports, self._site = rounds, reports, site
         self._histories, self._limits = histories, limits
+        self.promised: Counter[int] = Counter()  # by job: items of running maps that are admitted but not yet born
 
     async def fork(self, call: Call, prompts: Sequence[str], plan: Plan) -> Result:
         """Start a child for each prompt, and unless they are in the background, join them.
@@ -72,10 +74,11 @@ class Forks:
             raise ToolError(
                 f"The depth limit ({limits.max_depth}) is reached, so you cannot fork. Do the work yourself."
             )
+        mapped = job.items + self.promised[parent.job]
         if limits.max_agents is not None:
-            most, used = limits.max_agents, job.agents + job.items
+            most, used = limits.max_agents, job.agents + mapped
         else:
-            most, used = (DEFAULT_ITEMS, job.items) if items else (DEFAULT_AGENTS, job.agents)
+            most, used = (DEFAULT_ITEMS, mapped) if items else (DEFAULT_AGENTS, job.agents)
         if used + count > most:
             raise ToolError(
                 f"{count} more would pass the limit of {most} agents (--max-agents), which leaves room for "

@@ -48,6 +48,16 @@ class Maps:
     async def _run(self, call: Call, items: Sequence[Item], plan: Plan) -> list[Agent]:
         parent, brood = call.agent, self._journal.session.broods[call.agent.id, call.id]
         self._forks.admit(parent, len(items) - len(brood), items=True)
+        self._forks.promised[parent.job] += len(items) - len(brood)
+        try:
+            await self._pump(call, items, plan, brood)
+        finally:
+            self._forks.promised[parent.job] -= len(items) - len(brood)
+        await self._site.merge_batch(parent, brood)
+        return brood
+
+    async def _pump(self, call: Call, items: Sequence[Item], plan: Plan, brood: list[Agent]) -> None:
+        parent = call.agent
         tree = await self._site.prepare(parent, plan.terms, brood)
         unfinished = deque(child for child in brood if child.status in RESUMABLE)
         live: list[Agent] = []
@@ -60,8 +70,7 @@ class Maps:
             total, failed = ended.total(), ended.total() - ended["done"]
             self._journal.emit(Progress(agent=parent.id, call=call.id, ended=total, failed=failed, total=len(items)))
             if not live:
-                await self._site.merge_batch(parent, brood)
-                return brood
+                return
             await self._table.sleep(parent, parent)
 
     def _restart(self, child: Agent) -> Agent:
@@ -72,6 +81,7 @@ class Maps:
     def _bear(self, call: Call, plan: Plan, tree: str, items: Sequence[Item]) -> Agent:
         item = items[len(self._journal.session.broods[call.agent.id, call.id])]
         task = templates.fill(plan.terms.stages[0], templates.item_values(item))
+        self._forks.promised[call.agent.job] -= 1
         return self._forks.bear(call, plan, tree, task, item)
 
 

@@ -97,8 +97,8 @@ class Merges:
             tree = await in_thread(self._snapshots.restore, tree, merged.conflicts, theirs)
             patch = clean(await in_thread(self._snapshots.diff, child.base, before, merged.conflicts))
             notice = clean(
-                f"You now have your parent's latest files. Your changes to {', '.join(merged.conflicts)} conflicted with "
-                "them and are not applied; your other changes are. Read those files again and redo this:\n\n"
+                f"You now have your parent's latest files. Your changes to {', '.join(merged.conflicts)} conflicted "
+                "with them and are not applied; your other changes are. Read those files again and redo this:\n\n"
             ) + self._kept.shorten(patch, "conflict", _SHOWN_PATCH)
         async with (workspace := self._places.of(child)).lock:
             await workspace.move(before, tree)

@@ -38,7 +38,7 @@ class Site:
         self._warned = False
 
     async def prepare(self, parent: Agent, terms: Terms, brood: Sequence[Agent]) -> str:
-        """Approve a batch's commands once, before any child is paid for. Returns the tree that isolated ones start from."""
+        """Approve a batch's commands before any child is paid for. Returns the tree that isolated ones start from."""
         if terms.workspace != "shared":
             await self.warn_if_unconfined()
         commands = [terms.check, terms.check_merged, *(stage[1:] for stage in terms.stages if stage.startswith("!"))]
@@ -62,7 +62,7 @@ class Site:
         said = {
             "shared": "",
             "read-only": "You may read files, but not change them.",
-            "isolated": "You work in a private copy of the files, at the same paths. Your changes are merged when you end.",
+            "isolated": "You work in a private copy of the files, at the same paths. It is merged when you end.",
         }[terms.workspace]
         return f"{said} When you end, this must pass: `{terms.check}`".strip() if terms.check else said
 
@@ -173,8 +173,8 @@ class Site:
             }
         for child, paths in conflicts.items():
             reason = (
-                f"Its changes conflict with yours, so none was applied. Its patch is {await self.merges.keep_patch(child)}. "
-                "Send it a message to revive it on your files."
+                "Its changes conflict with yours, so none was applied. "
+                f"Its patch is {await self.merges.keep_patch(child)}. Send it a message to revive it on your files."
             )
             statuses[child] = _ended(replace(statuses[child], conflicts=tuple(map(clean, paths))), reason)
         return {child: replace(status, time=now()) for child, status in statuses.items()}

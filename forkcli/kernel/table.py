@@ -63,7 +63,7 @@ class Table:
         self._bug: BaseException | None = None
 
     def start(self, agent: Agent, *, resume: bool = False, job: int | None = None) -> None:
-        """Run an agent from its saved messages. With `resume`, calls that were cut off go on; without, they are closed."""
+        """Run an agent from its saved messages. Calls that were cut off go on with `resume`, or else are closed."""
         if not agent.live:
             self._journal.emit(Status(agent=agent.id, status="running", job=job))
         task = asyncio.create_task(self._run(agent, resume), name=f"agent {agent.id}")
@@ -119,7 +119,7 @@ class Table:
                 return ended("interrupted", str(error))
             case LimitError():
                 return ended("limit", str(error))
-            case ForkagentError() | ToolError():
+            case ForkagentError():
                 return ended("failed", str(error))
         self._bug = error
         return ended("failed", f"This is a bug in forkagent: {error!r}")

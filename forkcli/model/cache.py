@@ -10,6 +10,7 @@ import asyncio
 from forkcli.model.history import History
 
 LIFETIME = 300.0
+_REMEMBERED = 4 * 3600  # after it has lapsed, so that a miss can be put down to that
 
 
 class PromptCache:
@@ -35,7 +36,7 @@ class PromptCache:
 
     def _hold(self, prefixes: list[History], since: float) -> None:
         if since > self._next_sweep:
-            self._expiries = {digest: end for digest, end in self._expiries.items() if end > since}
+            self._expiries = {digest: end for digest, end in self._expiries.items() if end > since - _REMEMBERED}
             self._next_sweep = since + LIFETIME
         self._expiries.update((each.digest, since + LIFETIME) for each in prefixes)
 
@@ -47,6 +48,7 @@ class Lease:
         self._cache, self._cold, self._hit = cache, cold, hit
         self._released = asyncio.Event()
         self.warm_tokens = hit.tokens if hit else 0
+        self.lapsed = any(each.digest in cache._expiries for each in cold)
         cache._writers.update((each.digest, self._released) for each in cold)
 
     def written(self, sent_at: float) -> None:

@@ -92,7 +92,7 @@ class Routes:
             return Spec(context=8192, price=FREE)  # until the engine says
         endpoint, model = self._endpoint(name)
         given = {key: value for key in ("context", "max_output", "price") if (value := getattr(endpoint, key))}
-        return replace(spec_of(model), **given, **({"long_price": None} if endpoint.price else {}))
+        return replace(spec_of(model), **given | ({"long_price": None} if endpoint.price else {}))
 
     def is_anthropic(self, name: str) -> bool:
         return not local.is_local(name) and self._endpoint(name)[0] is _ANTHROPIC and self.spec(name).claude

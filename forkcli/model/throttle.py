@@ -30,7 +30,7 @@ class Throttle:
         self._allowed = min(self._allowed + 1, self._most)
 
     def slow_down(self, seconds: float) -> float:
-        """Send nothing for a while, then half as much. Refusals during the pause join it. Returns what is left of it."""
+        """Send nothing for a while, then half as much. Refusals during the pause join it. Returns the time left."""
         loop = asyncio.get_running_loop()
         if self._pause is None:
             self._allowed = max(self._allowed // 2, 1)

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import anthropic
@@ -45,13 +46,14 @@ class Transport:
 
     async def send_whole(self, body: Json, reply: Reply) -> None:
         with self._translated():
-            reply.take_whole(await self._client.post("/v1/messages", cast_to=object, body=body))
+            message: Any = await self._client.post("/v1/messages", cast_to=object, body=body)
+            reply.take_whole(message)
 
     async def close(self) -> None:
         await self._client.close()
 
     @contextlib.contextmanager
-    def _translated(self) -> Any:
+    def _translated(self) -> Iterator[None]:
         host = self._client.base_url.netloc.decode()
         try:
             yield

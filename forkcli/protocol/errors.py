@@ -17,5 +17,5 @@ class SaveError(ForkagentError):
     """A record could not be written. What was saved before it is intact."""
 
 
-class ToolError(Exception):
+class ToolError(ForkagentError):
     """A call that cannot be carried out. The text goes back to the model as an error result."""

@@ -1,6 +1,6 @@
 """What forkagent itself says to the model around a fork.
 
-The adapter of `local:tiny` was trained on `FORKED`, `assignment` and `report`: change them and it must be trained again.
+The adapter of `local:tiny` was trained on `FORKED`, `assignment` and `report`: after a change, train it again.
 """
 
 import json

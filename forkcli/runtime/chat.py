@@ -11,7 +11,7 @@ from forkcli.kernel.kernel import Kernel
 from forkcli.kernel.tool import Call
 from forkcli.model import local
 from forkcli.protocol.blocks import Block, clean, text_block
-from forkcli.protocol.errors import BadInputError, ForkagentError, ToolError
+from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.events import Listener, Note
 from forkcli.protocol.records import MAIN, USER, Exec, Item, Mail, MapOrder, Message, State, Terms, Usage
 from forkcli.protocol.session import Agent, Bill
@@ -167,10 +167,7 @@ class Chat:
             raise BadInputError("Say what the child is to do: /fork PROMPT.")
         main = self.session.main
         self._require_ready()
-        try:
-            self.kernel.forks.admit(main, 1)
-        except ToolError as error:
-            raise BadInputError(str(error)) from None
+        self.kernel.forks.admit(main, 1)
         return self.kernel.forks.bear(Call(main, ""), Plan(Terms(background=True)), "", clean(prompt)).id
 
     async def aside(self, question: str) -> str:
@@ -185,10 +182,7 @@ class Chat:
     async def shell(self, command: str) -> str:
         """Run the user's own command. The model is told of it with the next prompt."""
         places, main = self.kernel.workplaces, self.session.main
-        try:
-            done = await places.execute(main, places.command(main, ""), command, network=True)
-        except (ToolError, OSError) as error:
-            raise ForkagentError(str(error)) from None
+        done = await places.execute(main, places.command(main, ""), command, network=True)
         output = done.output.rstrip() + (f"\n[The command {done.ending}.]" if done.code else "")
         self.kernel.post.notify(main, f"The user ran `{command}`:\n{output}")
         return output
@@ -234,7 +228,7 @@ class Chat:
 
     def set_role(self, name: str | None) -> None:
         role = load_role(self.kernel.machine.folder, name, self.kernel.tools) if name else None
-        self._journal.emit(Exec(agent=MAIN, role=role and role.filled(self.session.main.variables)))
+        self._journal.emit(Exec(agent=MAIN, role=role.filled(self.session.main.variables) if role else None))
 
     async def reload(self) -> None:
         self._require_idle("reload")

@@ -8,6 +8,7 @@ import sys
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 
 from forkcli.kernel.templates import key
@@ -112,12 +113,9 @@ def _from_table(text: str, path: Path, columns: set[str], *, certain: bool) -> l
         return [*table.header, *(cells[0] for _, cells in table.rows)]
     if twice := next((name for name, n in Counter(map(key, table.header)).items() if n > 1 and name in columns), None):
         raise BadInputError(f"{path} has two columns called {twice!r}. Rename one.")
-    padding = [""] * len(table.header)
-    return [
-        {name or f"column {n}": cell for n, (name, cell) in enumerate(zip(table.header, cells + padding, strict=False), 1) if name or cell}
-        for _, cells in table.rows
-        if cells != table.header
-    ]  # fmt: skip
+    names = [name or f"column {number}" for number, name in enumerate(table.header, 1)]
+    rows = (zip_longest(names, cells, fillvalue="") for _, cells in table.rows if cells != table.header)
+    return [{name: cell for name, cell in row if cell or name in table.header} for row in rows]
 
 
 def _rows(text: str, separator: str, path: Path, certain: bool) -> list[Row]:
@@ -137,7 +135,7 @@ def _rows(text: str, separator: str, path: Path, certain: bool) -> list[Row]:
 
 
 def _table(rows: list[Row], columns: set[str]) -> Table | None:
-    """The header is the first row that names the columns wanted, or else the first as wide as most. A title is neither."""
+    """The header is the first row that names the columns wanted, or else the first that is as wide as most."""
     usual = Counter(len(cells) for _, cells in rows).most_common(1)[0][0] if rows else 0
     for place, (_, cells) in enumerate(rows[:_HEADER_WITHIN]):
         if columns <= set(map(key, cells)) and (len(cells) >= usual or (columns and len(cells) > 1)):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from forkcli import config
+from forkcli.host.git import repository_top
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import BadInputError
 from forkcli.tools import front_matter
@@ -34,24 +35,21 @@ def instructions_in(system: str) -> str:
 
 def skill_folders(folder: Path) -> list[Path]:
     places = (place / name for place in _from_the_top(folder) for name in (".claude", ".agents", config.PROJECT_FOLDER))
-    return [place / "skills" for place in (config.settings_folder(), *places)]
+    top = repository_top(folder)
+    inside = [skills for place in places if (skills := place / "skills").resolve().is_relative_to(top)]
+    return [config.settings_folder() / "skills", *inside]
 
 
 def _from_the_top(folder: Path) -> list[Path]:
-    """From the repository's root down to the folder. Outside a repository, the folder alone."""
-    upwards = [folder, *folder.parents]
-    top = next((height for height, each in enumerate(upwards) if (each / ".git").exists()), 0)
-    return upwards[top::-1]
+    top = repository_top(folder)
+    return [each for each in (*reversed(folder.parents), folder) if each.is_relative_to(top)]
 
 
 def _notes(folder: Path, warn: Warn) -> Iterator[str]:
-    places = _from_the_top(folder)
-    for place in (config.settings_folder(), *places):
+    for place in (config.settings_folder(), *_from_the_top(folder)):
         if path := next(filter(Path.is_file, (place / "AGENTS.md", place / "CLAUDE.md")), None):
             try:
-                if place in places and not path.resolve().is_relative_to(places[0]):
-                    raise BadInputError(f"{path} is a link that leads out of the project, so it is not read.")
-                if text := front_matter.read_markdown(path).strip():
+                if text := front_matter.read_markdown(path, folder).strip():
                     yield f"## {path}\n\n{text}"
             except BadInputError as error:
                 warn(str(error))
@@ -61,7 +59,7 @@ def _skills(folder: Path, warn: Warn) -> Iterator[str]:
     found = {path.parent.name: path for place in skill_folders(folder) for path in sorted(place.glob("*/SKILL.md"))}
     for name, path in found.items():
         try:
-            skill = front_matter.read(path)
+            skill = front_matter.read(path, folder)
             about = skill.text("description") or skill.body.partition("\n")[0]
             yield f"- {skill.text('name') or name} ({path}): {about[:1024]}"
         except BadInputError as error:

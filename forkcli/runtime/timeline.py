@@ -1,12 +1,9 @@
 """The branches of `main` within one session: going to one, and merging one in."""
 
-import contextlib
-from collections.abc import Iterator
-
 from forkcli.host.git import in_thread
 from forkcli.kernel.kernel import Kernel
 from forkcli.protocol.blocks import clean
-from forkcli.protocol.errors import BadInputError, ForkagentError, ToolError
+from forkcli.protocol.errors import BadInputError, ForkagentError
 from forkcli.protocol.records import MAIN, Message, Rewind
 from forkcli.protocol.session import Session
 from forkcli.store.branch import messages_up_to
@@ -28,11 +25,7 @@ async def go_to(kernel: Kernel, head: Message | None, *, files: bool) -> None:
     journal, main = kernel.journal, kernel.journal.session.main
     session = journal.session
     kernel.rounds.close(main)
-    left = (
-        await _files_now(kernel, main.head)
-        if files
-        else await kernel.workplaces.snapshot(main, main.head and main.head.id)
-    )
+    left = await kernel.workplaces.snapshot(main, main.head.id if main.head else None)
     if files:
         first = next(iter(session.snapshots.values()), "")
         await _move(kernel, left, session.snapshots.get(head.id, "") if head else first)
@@ -54,7 +47,7 @@ async def merge(kernel: Kernel, tip: Message) -> str:
     changed: tuple[str, ...] = ()
     if base and theirs and base != theirs:
         snapshots.require(base, theirs)
-        current = await _files_now(kernel, None)
+        current = await _files_now(kernel)
         merged = await in_thread(snapshots.merge, base, current, theirs)
         if merged.conflicts:
             raise ForkagentError(clean(f"Nothing was merged: both branches changed {', '.join(merged.conflicts)}."))
@@ -65,38 +58,28 @@ async def merge(kernel: Kernel, tip: Message) -> str:
     files = clean(
         f"Its changes to {', '.join(changed)} are merged." if changed else "It brings no change to the files."
     )
-    told = f"The user merged in another branch of this conversation. {files}\n\nIt was asked:\n{asked}\n\nIt concluded:\n{concluded}"
-    kernel.post.notify(session.main, told)
+    told = f"The user merged in another branch of this conversation. {files}"
+    kernel.post.notify(session.main, f"{told}\n\nIt was asked:\n{asked}\n\nIt concluded:\n{concluded}")
     return f"The branch's conclusion goes to the model with your next prompt. {files}"
 
 
 async def diff(kernel: Kernel) -> str:
     session, snapshots = kernel.journal.session, kernel.machine.snapshots
-    current = await _files_now(kernel, None)
+    current = await _files_now(kernel)
     first = session.main.base or next(iter(session.snapshots.values()), current)
     snapshots.require(first)
     return clean(await in_thread(snapshots.diff, first, current))
 
 
-async def _files_now(kernel: Kernel, head: Message | None) -> str:
-    with _as_sentence():
-        tree = await kernel.workplaces.snapshot(kernel.journal.session.main, head.id if head else None)
-    if not tree:
+async def _files_now(kernel: Kernel) -> str:
+    if not (tree := await kernel.workplaces.snapshot(kernel.journal.session.main)):
         raise ForkagentError(f"There are no snapshots of the files: {kernel.workplaces.no_snapshots}")
     return tree
 
 
 async def _move(kernel: Kernel, old: str, new: str) -> None:
     main = kernel.journal.session.main
-    kernel.machine.snapshots.require(new)
+    kernel.machine.snapshots.require(old, new)
     async with (workspace := kernel.workplaces.of(main)).lock:
         await workspace.move(old, new)
     kernel.workplaces.record(main, new)
-
-
-@contextlib.contextmanager
-def _as_sentence() -> Iterator[None]:
-    try:
-        yield
-    except ToolError as error:
-        raise ForkagentError(str(error)) from None

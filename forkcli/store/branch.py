@@ -31,7 +31,7 @@ def messages_up_to(session: Session, agent: Agent, at: int) -> list[Message]:
 def branch(
     session: Session, agent: Agent, at: int, folder: Path, *, terms: Terms, batch: str, tree: str
 ) -> list[Record]:
-    """The messages keep their numbers and content, so that the branch reads the source's cache. Nothing else is kept."""
+    """The messages keep their numbers and content, so that the branch reads the source's cache."""
     kept = messages_up_to(session, agent, at)
     setup = session.setups[kept[-1].setup] if kept and kept[-1] is not agent.head else agent.setup
     source = Source(session=session.header.id, at=len(kept), agent=agent.id, batch=batch)

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from forkcli.host.git import repository_top
 from forkcli.protocol.errors import BadInputError
 
 LARGEST = 1 << 20
@@ -25,7 +26,11 @@ class Document:
         return BadInputError(f"{self.path}, line {self.lines[key]}: {problem}")
 
 
-def read_markdown(path: Path) -> str:
+def read_markdown(path: Path, folder: Path) -> str:
+    """These files reach the model unasked, so one in the project may not be a link to a file elsewhere."""
+    top = repository_top(folder)
+    if path.is_relative_to(top) and not path.resolve().is_relative_to(top):
+        raise BadInputError(f"{path} is a link that leads out of the project, so it is not read.")
     try:
         if path.stat().st_size > LARGEST:
             raise BadInputError(f"{path} is larger than {LARGEST >> 20} MB, too much to give to a model.")
@@ -37,10 +42,10 @@ def read_markdown(path: Path) -> str:
         raise BadInputError(f"{path} cannot be read: {error.strerror}.") from None
 
 
-def read(path: Path) -> Document:
+def read(path: Path, folder: Path) -> Document:
     import yaml
 
-    text = read_markdown(path)
+    text = read_markdown(path, folder)
     if not (parts := _FENCED.match(text)):
         if re.match(r"\s*---[ \t]*\n\s*\w+:", text):
             raise BadInputError(f"{path}, line 1: the front matter is never closed. End it with a line of ---.")

@@ -19,11 +19,11 @@ Split into children that work side by side, one for each prompt. A child inherit
 cache at little cost, so its prompt need only say which part is its own and what to report. You get back each child's \
 last message and nothing else of its work, as a list of {id, status, message}. Put all the prompts in one call."""
 MAP = """\
-Fork a child for each item, for the same work on many items. Each child goes through the stages in order, as soon as it \
-can. A failed item stops only itself. Returns an entry for each item, as fork does."""
+Fork a child for each item, for the same work on many items. Each child goes through the stages in order, as soon as \
+it can. A failed item stops only itself. Returns an entry for each item, as fork does."""
 JOIN = "Wait for background children and collect their results. Waiting costs nothing, so never poll."
 KILL = "Stop one of your descendants, and all below it."
-EXEC = "Go on in a role: you get its instructions and only its tools, and keep this conversation. Children inherit the variables."
+EXEC = "Go on in a role: you keep this conversation, and get the role's instructions and only its tools."
 
 Text = Annotated[str, Meta(pattern=r"\S")]
 Variables = dict[str, str | int | float | bool]
@@ -32,15 +32,13 @@ Variables = dict[str, str | int | float | bool]
 class Batch(Arguments, kw_only=True):
     history: Annotated[
         Literal["all", "none"] | Annotated[int, Meta(ge=0)],
-        Meta(
-            description='What children inherit: "all", "none" (the prompt must then say everything), or the last N prompts'
-        ),
+        Meta(description='What children inherit: "all", "none" (the prompt must say it all), or the last N prompts'),
     ] = "all"
     workspace: Annotated[
         WorkspaceKind | None,
         Meta(
-            description="shared: your own files. read-only: they cannot write. isolated: each has a private copy at the "
-            "same paths, merged three-way into yours when it ends; use this when children edit files or run builds"
+            description="shared: your own files. read-only: they cannot write. isolated: each has a private copy at "
+            "the same paths, merged three-way into yours when it ends; for children that edit files or run builds"
         ),
     ] = None
     check: Annotated[
@@ -124,7 +122,9 @@ class ProcessTools:
             race=given.race,
         )
         setup = self._other_setup(call.agent.setup, model, given.effort) if model or given.effort else None
-        plan = Plan(terms, _prompts(given), setup, role and role.filled(call.agent.variables | variables), variables)
+        plan = Plan(
+            terms, _prompts(given), setup, role.filled(call.agent.variables | variables) if role else None, variables
+        )
         return await self._kernel.forks.fork(call, given.prompts, plan)
 
     async def _map(self, call: Call, given: MapArguments) -> Result:

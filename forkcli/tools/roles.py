@@ -41,7 +41,7 @@ def load_role(folder: Path, name: str, known_tools: Collection[str]) -> RoleFile
     paths = role_paths(folder)
     if not (path := paths.get(name.lower().removesuffix(".md"))):
         raise BadInputError(f"There is no role {name!r}. The roles: {', '.join(sorted(paths))}.")
-    document = front_matter.read(path)
+    document = front_matter.read(path, folder)
     for key in document.values:
         if key not in _KEYS:
             raise document.error(key, f"there is no key `{key}`{_nearest(key, _KEYS)}.")

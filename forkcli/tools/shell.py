@@ -15,7 +15,7 @@ _FIRST_OUTPUT_SECONDS = 1.0
 
 BASH = """\
 Run a command in a fresh bash in the project's folder, with no input and no terminal. Whatever it leaves running is \
-stopped when it ends: for a server or a watcher set `background`. Long output is cut in the middle and kept in a file."""
+stopped when it ends: for a server or a watcher set `background`. Long output is cut, and kept whole in a file."""
 BASH_OUTPUT = "Read what one of your background commands has printed since you last looked, or stop it."
 
 

@@ -65,7 +65,7 @@ class TextFile:
         return replace(self, text="".join([*pieces, self.text[position:]]))
 
     def _replacement(self, match: re.Match[str], new: str) -> str:
-        """A line that stays the same keeps its own bytes and line end. A new one takes the end of the line it replaces."""
+        """A line that stays keeps its own bytes and line end. A new one takes the end of the line it replaces."""
         *old_parts, old_last = re.split(r"(\r?\n)", match[0])
         old_lines, ends = [*old_parts[::2], old_last], old_parts[1::2]
         shown = [re.sub(_STRAY, "\ufffd", line) for line in old_lines]

@@ -1,4 +1,4 @@
-"""A program that lists and searches files as ripgrep would: `walker.py glob|grep PATH GLOB [REGEX CASELESS CONTEXT]`."""
+"""List and search files as ripgrep would: `walker.py glob|grep PATH GLOB [REGEX CASELESS CONTEXT]`."""
 
 import io
 import re

@@ -1,0 +1,60 @@
+import pytest
+
+from forkcli.protocol.errors import BadInputError
+from forkcli.runtime.items import read_items
+
+PEOPLE = [{"name": "Zoë, Jr", "city": "Oslo"}, {"name": "Bo", "city": ""}]
+
+
+def read(tmp_path, name, content, fields=()):
+    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_items(tmp_path / name, fields)
+
+
+@pytest.mark.parametrize("fields", [["item"], ["NAME"]])
+@pytest.mark.parametrize(
+    "name, content",
+    [
+        ("a.csv", 'name,city\n"Zoë, Jr",Oslo\nBo\n'),
+        ("a.CSV", "\ufeffsep=;\r\nname;city;\r\n;;\r\nZoë, Jr;Oslo;\r\n\r\nBo;;\r\n"),
+        ("a.csv", 'Staff list,\n\nname, city\n"Zoë, Jr", Oslo\nname,city\nBo,\n'),
+        ("a.tsv", "name\tcity\r\nZoë, Jr\tOslo\r\nBo\t\r\n".encode("utf-16")),
+        ("a.json", '{"people": [{"name": "Zoë, Jr", "city": "Oslo"},\n {"name": "Bo", "city": null}]}'),
+        ("a.txt", '\ufeff{"name": "Zo\\u00eb, Jr", "city": "Oslo"}\r\n\r\n{"name": "Bo", "city": ""}'),
+    ],
+)
+def test_a_table_reads_the_same_however_it_is_saved(tmp_path, name, content, fields):
+    assert read(tmp_path, name, content, fields) == PEOPLE
+
+
+@pytest.mark.parametrize(
+    "name, content, items",
+    [
+        ("a.txt", "\ufeffone, two\r\n\r\n[bug] three\u2028four \r\n", ["one, two", "[bug] three\u2028four"]),
+        ("a.txt", "[bug] one\n[bug] two\n", ["[bug] one", "[bug] two"]),
+        ("a.txt", "[1]\n[2]x\n", ["[1]", "[2]x"]),
+        ("a.json", '["a", 2, true]', ["a", "2", "true"]),
+        ("a.csv", "1\n2\n", ["1", "2"]),
+        ("a.csv", "Item\n1\n", [{"Item": "1"}]),
+    ],
+)
+def test_plain_items(tmp_path, name, content, items):
+    assert read(tmp_path, name, content, ["item"]) == items
+
+
+@pytest.mark.parametrize(
+    "name, content, said",
+    [
+        ("a.txt", "\n \n", "no items"),
+        ("a.csv", "name,city\n", "no items"),
+        ("a.csv", "name,city\na,b\nc,d,e\nf,g\n", "line 3"),
+        ("a.csv", 'name,city\na,b\n"c,d\ne,f\n', "line 3: a quote"),
+        ("a.csv", "name,Name\na,b\n", "two columns"),
+        ("a.csv", b"name\ncaf\xe9\n", "line 2: this is not UTF-8"),
+        ("a.jsonl", '{"name": 1}\n{"name": \n', "line 3"),
+        ("a.json", "[" * 100_000, "nested"),
+    ],
+)
+def test_a_fault_is_named(tmp_path, name, content, said):
+    with pytest.raises(BadInputError, match=said):
+        read(tmp_path, name, content, ["name"])

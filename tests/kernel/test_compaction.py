@@ -1,0 +1,96 @@
+import pytest
+
+from forkcli.kernel.compaction import REQUEST
+from forkcli.protocol.errors import ForkagentError
+from tests.support import Reply, call, filler, tasks
+
+
+def with_window(desk, tokens, *, told=True):
+    desk.api.window = tokens
+    context = f"context = {tokens}" if told else ""
+    desk.configure(f'model = "small"\n[endpoints.small]\nurl = "{desk.api.url}"\nmodel = "claude-opus-5-6"\n{context}')
+
+
+def worker(desk, rounds, summary=lambda number: f"GIST-{number}"):
+    """A child that makes two calls a round. Returns the lists of its requests and of those for summaries."""
+    turns, summaries = [], []
+
+    def model(request):
+        if REQUEST in request.said:
+            summaries.append(request)
+            return Reply(summary(len(summaries)))
+        if "Task: TASK-long" not in "".join(request.told):
+            return desk.play(request)
+        turns.append(request)
+        return (
+            Reply(filler(3000), calls=[("calculate", {"expression": "1"})] * 2)
+            if len(turns) <= rounds
+            else Reply("END")
+        )
+
+    desk.api.model = model
+    desk.script(main=[call("fork", prompts=["TASK-long"])])
+    return turns, summaries
+
+
+@pytest.mark.parametrize("told", [True, False])
+async def test_a_child_is_compacted_again_and_again_and_keeps_its_task(desk, told):
+    with_window(desk, 30_000, told=told)
+    turns, summaries = worker(desk, 20)
+    await desk.ask()
+    assert desk.report()[0]["message"] == "END" and len(summaries) >= 2
+    assert turns[-1].everything.count("GIST-") == 1 and f"GIST-{len(summaries)}" in turns[-1].told[0]
+    assert sum(message.kind == "reply" for message in desk.session.path(desk.session.agents["1"])) == 22
+    if told:
+        assert all(request.bill.read > 0.7 * request.bill.prompt for request in summaries)
+
+
+async def test_an_empty_summary_is_a_failed_compaction(desk):
+    with_window(desk, 30_000)
+    worker(desk, 7, summary=lambda _: "\n\n")
+    await desk.ask()
+    assert "empty summary" in desk.notes and not any(
+        message.kind == "summary" for message in desk.session.messages.values()
+    )
+
+
+async def test_children_of_a_full_parent_start_from_its_cache_and_their_results_fit(desk):
+    with_window(desk, 40_000)
+    desk.script(main=[Reply(filler(8000), calls=[("fork", {"prompts": tasks("part", 10)})])], part=[filler(20_000)])
+    assert (await desk.ask("TASK-main\n" + filler(20_000))).status == "done"
+    assert len(desk.of("TASK-part")) >= 10 and all(
+        request.extends(desk.api.asked[0]) for request in desk.of("TASK-part")[:10]
+    )
+
+
+async def test_a_history_far_over_the_window_is_summarised_from_a_cut_transcript(desk):
+    desk.script(main=[filler(60_000)])
+    session = (await desk.ask("TASK-main\n" + filler(60_000))).session
+    desk.api.window = 20_000
+    assert (await desk.ask("TASK-next", session)).status == "done"
+    assert "A few words" in desk.api.asked[-1].told[0] and desk.api.asked[-1].told[-1] == "TASK-next"
+
+
+async def test_a_first_prompt_that_cannot_fit_gets_a_sentence(desk):
+    desk.api.window = 10_000
+    outcome = await desk.ask(filler(20_000))
+    assert outcome.status == "failed" and "send less" in outcome.reason
+
+
+async def test_compacting_by_hand_renumbers_nothing_and_a_fork_from_before_gets_the_original(desk):
+    desk.script(main=["FIRST " + filler(3000)])
+    async with desk.chat() as chat:
+        with pytest.raises(ForkagentError, match="nothing to compact"):
+            await chat.compact()
+        for prompt in ("TASK-main", "TASK-second"):
+            chat.say(prompt)
+            await chat.settled()
+        await chat.compact("Keep TASK-gist")
+        chat.say("TASK-third")
+        await chat.settled()
+        assert "FIRST" not in desk.api.asked[-1].everything and len(chat.session.path(chat.session.main)) == 7
+        for at, kept in ((4, True), (7, False)):
+            branch = await desk.opened.branch(chat.session, at)
+            branch.say("TASK-branch")
+            await branch.settled()
+            assert ("FIRST" in desk.api.asked[-1].everything) == kept

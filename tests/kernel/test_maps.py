@@ -1,0 +1,87 @@
+import json
+import re
+
+import pytest
+
+from forkcli.kernel import templates
+from tests.support import Reply, call, wait_for
+
+
+async def test_an_item_moves_on_as_soon_as_it_can_and_a_failure_stops_only_itself(desk):
+    def square(_, n):
+        return Reply(status=400) if n == 2 else Reply(str(n * n), until=lambda: n != 3 or desk.of("TASK-add-1"))
+
+    desk.script(
+        main=[call("map", items=["1", "2", "3"], stages=["TASK-square-{item}", "TASK-add-{item} given {previous}"])],
+        square=[square],
+        add=[lambda request, _: str(int(re.search(r"given (\d+)", request.said)[1]) + 10)],
+    )
+    await desk.ask()
+    assert desk.statuses() == ["done", "failed", "done"] and [desk.report()[n]["message"] for n in (0, 2)] == [
+        "11",
+        "19",
+    ]
+    assert desk.of("TASK-add-3")[0].extends(desk.of("TASK-main")[0])
+
+
+async def test_an_item_is_never_a_template_or_a_shell_word(desk):
+    item = """{previous} $(touch a) `touch b`; touch c "d' *"""
+    stages = [
+        "TASK-echo {item}",
+        """!cat; printf '|%s' {item} "<{item}>" '<{item}>' "$(printf %s {item})" "$FORKAGENT_ITEM" """,
+    ]
+    desk.script(main=[call("map", items=[item], stages=stages)], echo=["ANSWER"])
+    await desk.ask(yes=True)
+    assert desk.of("TASK-echo")[0].said.endswith(item) and not list(desk.work.iterdir())
+    assert desk.report()[0]["message"].split("|") == ["ANSWER", item, f"<{item}>", f"<{item}>", item, item]
+
+
+async def test_a_shell_stage_needs_approval_before_any_child_starts(desk):
+    desk.script(main=[call("map", items=["a"], stages=["TASK-item {item}", "!touch made"])])
+    await desk.ask()
+    assert desk.of("TASK-main")[1].failed and len(desk.session.agents) == 1
+
+
+@pytest.mark.parametrize(
+    "stages, names, problem",
+    [
+        (["Use {previous}"], ["item"], "first stage"),
+        (["Greet {nmae}"], ["item", "name", "city"], "no field {nmae}"),
+        (["Greet them"], ["item"], "No stage names the item"),
+        (["Greet {First Name}", "!awk '{print}'"], ["item", "first_name"], ""),
+        (["Put {item} in f'{x}' and {\"a\": 1}"], ["item"], ""),
+    ],
+)
+def test_templates_are_checked_against_the_items(stages, names, problem):
+    found = templates.problem_with(stages, names)
+    assert problem in found and bool(problem) == bool(found)
+
+
+def test_a_killed_map_goes_on_and_repeats_no_finished_item(desk):
+    crashed = []
+    desk.script(item=[lambda _, n: Reply(f"ANSWER-{n}", until=lambda: n < 4 or crashed)])
+    desk.write({"items.csv": "n;note\n" + "".join(f"{n};x\n" for n in range(1, 9))})
+    process = desk.start("map", "TASK-item-{N}", "--items", "items.csv", "--out", "out.jsonl", "--concurrency", 2)
+    wait_for(lambda: len(desk.of("TASK-item")) == 5)
+    process.kill()
+    crashed.append(process.wait())
+    assert len(desk.read("out.jsonl").splitlines()) == 3
+    assert desk.cli("run", "-c").code == 0
+    rows = [json.loads(line) for line in desk.read("out.jsonl").splitlines()]
+    assert [(row["item"]["n"], row["id"], row["message"]) for row in rows] == [
+        (str(n), str(n), f"ANSWER-{n}") for n in range(1, 9)
+    ]
+    assert [len(desk.of(f"TASK-item-{n}")) for n in range(1, 9)] == [1, 1, 1, 2, 2, 1, 1, 1]
+    assert all(row["cost_usd"] > 0 for row in rows) and not desk.of("")
+
+
+def test_a_map_forks_from_a_session_and_goes_on_once_its_budget_is_raised(desk):
+    source = desk.run("TASK-main")["session"]
+    desk.write({"items.txt": "1\n2\n"})
+    stopped = desk.cli(
+        "map", "TASK-item-{item}", "--items", "items.txt", "--session", source, "--budget", 0.01, "--json"
+    )
+    assert (stopped.code, stopped.result["status"]) == (1, "limit")
+    finished = desk.cli("run", "-c")
+    assert finished.code == 0 and [row["status"] for row in finished.events] == ["done", "done"]
+    assert all(request.extends(desk.api.asked[0]) for request in desk.of("TASK-item"))

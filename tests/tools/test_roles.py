@@ -1,0 +1,51 @@
+import pytest
+
+from forkcli.protocol.errors import BadInputError
+from forkcli.tools.roles import load_role
+
+TOOLS = ["read_file", "grep"]
+
+
+def load(desk, content):
+    desk.write({".forkagent/roles/Scout.md": content})
+    return load_role(desk.work, "scout", TOOLS)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "---\ndescription: Looks\ntools: [read_file, grep]\n---\nLook.\n",
+        "\ufeff---\r\nDescription: Looks\r\nTools: Read_File, grep\r\n---\r\n\r\nLook.",
+        "\n--- \nname: scout\ndescription: >\n  Looks\ntools:\n  - read_file\n  - grep\n---\nLook.",
+    ],
+)
+def test_a_role_reads_the_same_however_it_is_saved(desk, content):
+    role = load(desk, content)
+    assert (role.description, role.tools, role.instructions) == ("Looks", ("read_file", "grep"), "Look.")
+
+
+def test_a_role_needs_no_front_matter(desk):
+    role = load(desk, "Look.\n\n---\n\nAgain.")
+    assert role.tools is None and role.instructions.endswith("Again.")
+
+
+@pytest.mark.parametrize(
+    "content, said",
+    [
+        ("---\ndescription: Looks\ntols: grep\n---\n", "line 3: there is no key `tols`; the nearest is `tools`"),
+        ("---\ntools: [read_flie]\n---\n", "line 2: there is no tool `read_flie`; the nearest is `read_file`"),
+        ("---\ntools: grep\ndescription: a: b\n---\n", "line 3"),
+        ("---\ntools: grep\nLook.", "line 1: the front matter is never closed"),
+        (b"Look.\ncaf\xe9", "line 2: this is not UTF-8"),
+    ],
+)
+def test_a_fault_is_reported_with_its_line(desk, content, said):
+    with pytest.raises(BadInputError, match=said):
+        load(desk, content)
+
+
+async def test_the_shipped_roles_are_offered_and_a_broken_one_costs_a_warning(desk):
+    desk.write({".forkagent/roles/broken.md": "---\ntols: x\n---\n"})
+    await desk.ask()
+    system = desk.api.asked[0].body["system"][0]["text"]
+    assert all(f"- {name}: " in system for name in ("explorer", "reviewer", "tester")) and desk.notes.count("line") == 1
