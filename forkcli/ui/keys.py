@@ -75,7 +75,6 @@ class _Keys:
     def _type(self, event: KeyPressEvent) -> None:
         repl = self._repl
         repl.selection.agent, repl.flash = None, ""
-        repl.questions.wait_again()
         if event.data.isprintable() or not isinstance(event.key_sequence[0].key, Keys):
             event.current_buffer.insert_text(event.data * event.arg)
 

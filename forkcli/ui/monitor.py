@@ -10,7 +10,6 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from prompt_toolkit.key_binding import KeyBindings, merge_key_bindings
-from prompt_toolkit.keys import Keys
 from rich.text import Text
 
 from forkcli.protocol.events import Note
@@ -36,7 +35,6 @@ class Monitor:
         self._questions = Questions(approvals)
         self._keys = in_front(sys.stdin)
         bindings = KeyBindings()
-        bindings.add(Keys.Any)(lambda _: self._questions.wait_again())
         for key in ("escape", "c-c"):
             bindings.add(key, eager=True)(lambda _: self._interrupt())
         bindings.add("c-z")(lambda _: self._screen.suspend())
@@ -55,6 +53,7 @@ class Monitor:
             stack.callback(setattr, self._approvals, "on_change", self._approvals.on_change)
             self._approvals.on_change = self._screen.refresh
             async with self._screen.shown():
+                self._screen.app.key_processor.after_key_press += self._questions.after_key
                 try:
                     yield
                 finally:

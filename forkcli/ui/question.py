@@ -38,6 +38,7 @@ class Questions:
         self._printed = False  # its detail was too long for the live area, and went to scrollback
         self._quiet_since = 0.0
         self._choice = 0
+        self._took_key = False
         self.focused = False  # the user has moved to it, away from a draft
 
     @property
@@ -55,11 +56,17 @@ class Questions:
         # A little longer than the wait itself, so that a last frame shows its end.
         return self.open and self._clock() - self._quiet_since < QUIET_SECONDS + 0.2
 
+    def after_key(self, _: object) -> None:
+        """Any key that was not for the question starts the wait again."""
+        if not self._took_key:
+            self.wait_again()
+        self._took_key = False
+
     def wait_again(self) -> None:
         self._quiet_since, self.focused = self._clock(), False
 
     def focus(self) -> None:
-        self._quiet_since, self.focused = 0.0, True
+        self._quiet_since, self.focused, self._took_key = 0.0, True, True
 
     def take(self, width: int, height: int) -> list[Text]:
         """Move on to the first pending question. Returns its detail for scrollback, if it is too long to stay live."""
@@ -92,7 +99,7 @@ class Questions:
 
         def move(step: int) -> Callable[[KeyPressEvent], None]:
             def handle(_: KeyPressEvent) -> None:
-                self._choice = (self._choice + step) % len(self._choices())
+                self._choice, self._took_key = (self._choice + step) % len(self._choices()), True
 
             return handle
 

@@ -69,6 +69,7 @@ class Repl:
         self._attach()
         try:
             async with self.screen.shown() as running:
+                self.screen.app.key_processor.after_key_press += self.questions.after_key
                 self.start(self._warm_up())
                 if prompt:
                     self._attempt(lambda: self.chat.say(prompt))
@@ -204,13 +205,14 @@ class Repl:
     def _submit(self, text: str, pasted: bool) -> bool:
         self.selection.agent = None
         self.dial.apply()
-        self.questions.wait_again()
         if not pasted and commands.is_command(text):
             return self._attempt(lambda: commands.run(self, text))
         return self._attempt(lambda: self.chat.say(text.strip()))
 
     def _typing(self) -> bool:
-        return bool(self.editor.draft.text or self.picker or self.screen.app.layout.is_searching)
+        return bool(
+            self.editor.draft.text or self.picker or self.selection.agent or self.screen.app.layout.is_searching
+        )
 
     def _invitation(self) -> str:
         """What the empty prompt says."""

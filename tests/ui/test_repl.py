@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from forkcli.ui import commands, keys, modes
+from forkcli.ui import commands, keys, modes, question
 from forkcli.ui.repl import Repl
 from tests.support.api import Reply, call
 from tests.support.desk import eventually
@@ -198,6 +198,19 @@ async def test_passing_through_a_mode_approves_nothing(desk, sit, monkeypatch):
         assert desk.opened.approvals.pending
         await user.turn("go ahead", "finished")
     assert (desk.work / "made").exists()
+
+
+async def test_a_letter_typed_after_clearing_the_draft_answers_nothing(desk, sit, monkeypatch):
+    monkeypatch.setattr(question, "QUIET_SECONDS", 60)
+    desk.script(main=[call("bash", command="touch made")])
+    async with sit() as user:
+        await user.enter("TASK-main", "Run a command")
+        user.press("m")
+        await eventually(lambda: user.draft == "m")
+        user.repl.questions._quiet_since -= 120
+        user.press("\x7fyes")
+        await eventually(lambda: user.draft == "yes")
+        assert desk.opened.approvals.pending
 
 
 async def test_an_idle_prompt_sets_no_timer(desk, sit):
