@@ -130,6 +130,7 @@ def ansi(line: Text) -> str:
 
 def write(stream: TextIO, rows: Iterable[Text]) -> None:
     """Print rows, with their styles only on a terminal."""
-    coloured = is_terminal(stream)
-    stream.writelines((ansi(row) if coloured else row.plain.rstrip()) + "\n" for row in rows)
+    coloured, encoding = is_terminal(stream), stream.encoding or "utf-8"
+    text = "".join((ansi(row) if coloured else row.plain.rstrip()) + "\n" for row in rows)
+    stream.write(text.encode(encoding, "replace").decode(encoding))  # not every locale has our signs
     stream.flush()

@@ -14,7 +14,7 @@ import pytest
 from forkcli.ui import commands, keys, modes, question
 from forkcli.ui.repl import Repl
 from tests.support.api import Reply, call
-from tests.support.desk import eventually
+from tests.support.desk import eventually, filler
 
 
 class User:
@@ -159,6 +159,7 @@ async def test_sessions_are_named_left_and_found_again(desk, sit):
 
 async def test_settings_reach_the_next_request(desk, sit):
     desk.write({".forkagent/roles/critic.md": "---\ndescription: Finds fault\n---\nFIND-FAULT"})
+    desk.script(main=[filler(3000) + "finished"])
     async with sit() as user:
         await user.enter("/effort", "Choose an effort")
         await user.enter("low", "effort is now low")
