@@ -74,14 +74,14 @@ def launched(desk: Desk, *arguments: str) -> Iterator[Repl]:
         os.close(terminal)
 
 
-def launch_seconds(desk: Desk) -> float:
-    """From the start of the process to the echo of a key that was pressed once the prompt showed."""
+def launch_seconds(desk: Desk) -> tuple[float, float]:
+    """From the start of the process to the echo of a key that was pressed once the prompt showed: wall, CPU."""
     start = time.monotonic()
     with launched(desk) as repl:
         repl.wait_for("❯")
         repl.press("ж")
         repl.wait_for("ж")
-        return time.monotonic() - start
+        return time.monotonic() - start, repl.cpu_seconds()
 
 
 def echo_and_idle(desk: Desk) -> None:
@@ -118,8 +118,8 @@ def echo_and_idle(desk: Desk) -> None:
 def main() -> None:
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}")
     with tempfile.TemporaryDirectory() as root, Desk(root, judge=False) as desk:
-        times = [launch_seconds(desk) for _ in range(LAUNCHES)]
-        print(f"launch to first key: median {statistics.median(times):.2f} s, best {min(times):.2f} s of {LAUNCHES}")
+        wall, cpu = map(statistics.median, zip(*(launch_seconds(desk) for _ in range(LAUNCHES)), strict=True))
+        print(f"launch to first key: {wall:.2f} s, and {cpu:.2f} s of CPU (medians of {LAUNCHES})")
         echo_and_idle(desk)
 
 
