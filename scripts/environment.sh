@@ -12,8 +12,8 @@ find_python() {
 }
 
 prepare() {
-    stamp=$venv/installed$(echo "$1" | tr -cd 'a-z')-$(cksum <"$root/pyproject.toml" | cut -d ' ' -f 1)
-    [ -f "$stamp" ] && "$venv/bin/python" -c '' 2>/dev/null && return
+    stamp=$venv/installed-$(cksum <"$root/pyproject.toml" | cut -d ' ' -f 1)
+    [ -f "$stamp$1" ] && "$venv/bin/python" -c '' 2>/dev/null && return
     python=$(find_python) || exit 1
     echo "Setting up $venv. This happens once, and takes a minute." >&2
     if command -v uv >/dev/null; then
@@ -23,5 +23,5 @@ prepare() {
         "$venv/bin/python" -m pip --version >/dev/null 2>&1 || "$python" -m venv --clear "$venv"
         "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --editable "$root$1"
     fi >&2 </dev/null
-    touch "$stamp"
+    touch "$stamp" "$stamp$1"
 }

@@ -1,14 +1,23 @@
 import os
+import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from forkcli.host import sandbox
 from tests.support import Desk
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    """A test that needs a missing program is skipped, except in CI, which installs them all."""
+    for program in (name for mark in item.iter_markers("needs") for name in mark.args):
+        if not (sandbox.works() if program == "bwrap" else shutil.which(program)):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs a working {program}")
 
 
 @pytest.fixture(autouse=True)

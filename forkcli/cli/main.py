@@ -1,5 +1,6 @@
 """The program's entry: an error becomes a sentence and an exit status."""
 
+import io
 import os
 import sys
 from collections.abc import Callable
@@ -56,6 +57,9 @@ def _top(
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="replace")
     arguments = sys.argv[1:]
     if not arguments or (arguments[0].startswith("-") and arguments[0] not in _OWN_OPTIONS):
         arguments = ["chat", *arguments]

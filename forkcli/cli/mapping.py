@@ -37,10 +37,12 @@ class Order:
             raise BadInputError("A template is empty. Say what to do with each {item}.")
         if out and out.exists() and path.exists() and out.samefile(path):
             raise BadInputError("--out names the file of items, which it would overwrite.")
-        items = read_items(path, [name for stage in stages for name in templates.fields_in(stage)])
+        fields = [name for stage in stages for name in templates.fields_in(stage)]
+        items = read_items(path, fields)
         for number, item in enumerate(items, 1):
             if problem := templates.problem_with(stages, list(templates.item_values(item))):
                 raise BadInputError(problem if number == 1 else f"Item {number}: {problem}")
+        _warn_of_gaps(items, fields)
         kind = workspace or config.load_config().workspace
         return cls(items, Terms(workspace=kind, check=check, stages=tuple(map(clean, stages))), out)
 
@@ -73,6 +75,14 @@ async def run(flags: ModelFlags, order: Order, session: str | None, *, as_json: 
     if not status and chat.path:
         say(f"{outcomes[0].text} Replay it with: forkagent replay {handle(chat.path)}")
     return status
+
+
+def _warn_of_gaps(items: list[Item], fields: list[str]) -> None:
+    """A row of units or totals is an item like any other, and this is how the user notices it."""
+    for field in dict.fromkeys(fields):
+        filled = (templates.fill(f"{{{field}}}", templates.item_values(item)) for item in items)
+        if gaps := [str(number) for number, value in enumerate(filled, 1) if not value]:
+            say(f"{{{field}}} is empty in item {', '.join(gaps[:5])}{' and others' * (len(gaps) > 5)}.")
 
 
 def _estimate(chat: Chat, order: Order) -> str:

@@ -16,6 +16,7 @@ from forkcli.host.approval import Approvals
 from forkcli.host.machine import Machine
 from forkcli.kernel.kernel import Kernel
 from forkcli.kernel.tool import Tool
+from forkcli.model.history import FORKING_TOOLS
 from forkcli.model.routes import Routes, import_sdk
 from forkcli.protocol import setups, wording
 from forkcli.protocol.errors import BadInputError, ForkagentError
@@ -117,7 +118,8 @@ class Runtime:
             journal.warn(warning)
         chat = await self._open(journal, told_folder=source.header.folder)
         chat.kernel.rounds.close(chat.session.main, wording.NOT_IN_BRANCH)
-        if trunk.parent or any(child.born.time <= kept[-1].time for child in trunk.children if kept) or trunk.role:
+        forked = any(call["name"] in (*FORKING_TOOLS, "exec") for message in kept for call in message.calls)
+        if kept and (forked or trunk.parent or trunk.role):
             chat.kernel.post.notify(chat.session.main, wording.HAND_FORK)
         return chat
 

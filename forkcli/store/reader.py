@@ -97,7 +97,7 @@ def _salvage(text: str, name: str) -> tuple[list[Record], int, bool]:
         lost += torn
         torn = value is None
         try:
-            records += [] if torn else [msgspec.convert(clean_json(value), Record)]
+            records += [] if torn else [msgspec.convert(clean_json(value), Record, strict=False)]
         except msgspec.ValidationError:
             lost += 1
         if not records and lost > 3:

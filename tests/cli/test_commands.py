@@ -45,25 +45,30 @@ async def test_a_hand_fork_works_at_every_message_and_reads_the_cache(desk, sour
             branch.say(f"TASK-branch-{at}")
             outcome = await branch.settled()
             request = desk.api.asked[-1]
-            assert [text in request.everything for text in ("TASK-main", "TASK-part", "ANSWER-1", "BOTH-IN")] == [at > n for n in range(4)]  # fmt: skip
+            assert [text in request.everything for text in ("TASK-main", "TASK-part", "ANSWER-1", "BOTH-IN")] == [
+                at > n for n in range(4)
+            ]
             assert outcome.cost_usd == pytest.approx(request.bill.dollars) and ("branched" in request.said) == (at > 1)
             assert not at or request.bill.read >= desk.api.asked[0].bill.prompt
     assert source.read_bytes() == before and len(desk.of("TASK-part")) == 2
 
 
 def test_repeating_a_fork_makes_siblings_which_list_shows_under_their_source(desk, source):
-    hinted = desk.cli("fork", "--at", 1, "first try")
+    hinted = desk.cli("fork", "--at", 1, "TASK-first try")
     assert source.stem in hinted.err and "--at 0" in hinted.err and "forkagent chat --resume" in hinted.err
     assert desk.cli("fork", "--at", -1, "--agent", 2, "second try").code == 0
-    assert "ANSWER-2" in desk.api.asked[-1].everything and "first try" not in desk.api.asked[-1].everything
+    assert "ANSWER-2" in desk.api.asked[-1].everything and "TASK-first try" not in desk.api.asked[-1].everything
     top, first, second = desk.cli("list").out.splitlines()
     assert (
         top.startswith(source.stem)
         and first.startswith("├─")
-        and first.endswith("[at 1] first try")
+        and first.endswith("[at 1] TASK-first try")
         and second.startswith("└─")
     )
-    assert [each["title"] for each in json.loads(desk.cli("list", "answer-2", "--json").out)] == ["second try", desk.session.header.title]  # fmt: skip
+    assert [each["title"] for each in json.loads(desk.cli("list", "answer-2", "--json").out)] == [
+        "second try",
+        desk.session.header.title,
+    ]
     assert desk.cli("list", "--folder", desk.home).out == ""
 
 

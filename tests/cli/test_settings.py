@@ -24,7 +24,8 @@ def test_an_error_names_the_key(desk, text, said):
 
 async def test_settings_give_defaults_and_flags_win(desk):
     desk.configure(
-        '\ufeffmodel = "claude-sonnet-5-6"\r\neffort = "low"\r\nworkspace = "read-only"\r\n[limits]\r\nmax_depth = 0\r\n'
+        '\ufeffmodel = "claude-sonnet-5-6"\r\neffort = "low"\r\nworkspace = "read-only"\r\n'
+        "[limits]\r\nmax_depth = 0\r\n"
     )
     desk.script(main=[call("fork", prompts=["TASK-part"])])
     await desk.ask()

@@ -18,11 +18,28 @@ def test_a_command_that_is_understood_is_approved_by_rule(command):
 @pytest.mark.parametrize(
     "command",
     [
-        "pytest; rm x", "pytest | sh", "pytest & rm x", "pytest\nrm x", "pytest $(rm x)", "pytest `rm x`", 'pytest "$(rm x)"',
-        "pytest > out", "pytest >/dev/null2", "pytest <(rm x)", "pytest <<E\n`rm x`\nE", "X=1 pytest", "pytestx", "pytest \\; x",
-        "git status --x", "(pytest)", "pytest 'a", "pytest #'\nrm x #'", "pytest ${X:=a}", "",
+        "pytest; rm x",
+        "pytest | sh",
+        "pytest & rm x",
+        "pytest\nrm x",
+        "pytest $(rm x)",
+        "pytest `rm x`",
+        'pytest "$(rm x)"',
+        "pytest > out",
+        "pytest >/dev/null2",
+        "pytest <(rm x)",
+        "pytest <<E\n`rm x`\nE",
+        "X=1 pytest",
+        "pytestx",
+        "pytest \\; x",
+        "git status --x",
+        "(pytest)",
+        "pytest 'a",
+        "pytest #'\nrm x #'",
+        "pytest ${X:=a}",
+        "",
     ],
-)  # fmt: skip
+)
 def test_any_other_command_is_not(command):
     assert not allowed(RULES, "bash", command)
 
@@ -30,10 +47,14 @@ def test_any_other_command_is_not(command):
 @pytest.mark.parametrize(
     "tool, subject, verdict",
     [
-        ("write_file", "src/a/b.py", True), ("edit_file", "srcx/a.py", False), ("edit_file", "/src/a.py", False),
-        ("web_fetch", "docs.python.org", True), ("web_fetch", "python.org.example.com", False), ("read_file", "src/a", False),
+        ("write_file", "src/a/b.py", True),
+        ("edit_file", "srcx/a.py", False),
+        ("edit_file", "/src/a.py", False),
+        ("web_fetch", "docs.python.org", True),
+        ("web_fetch", "python.org.example.com", False),
+        ("read_file", "src/a", False),
     ],
-)  # fmt: skip
+)
 def test_patterns(tool, subject, verdict):
     assert allowed(RULES, tool, subject) == verdict
 

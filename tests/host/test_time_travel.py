@@ -5,6 +5,8 @@ import pytest
 from forkcli.protocol.errors import ForkagentError
 from tests.support import call
 
+pytestmark = pytest.mark.needs("git", "bwrap")
+
 
 def test_branches_start_from_the_files_of_that_moment_and_one_is_brought_home(desk):
     desk.write({"a.txt": "ZERO\n"})
@@ -50,7 +52,7 @@ async def test_a_branch_keeps_its_copy_on_resume_and_a_shared_one_warns_that_the
 
 async def test_rewinding_keeps_the_old_branch_and_merging_brings_it_in(desk):
     desk.script(step=[lambda _, n: call("write_file", path=f"f{n}", content=""), lambda _, n: f"MADE-{n}"])
-    files = lambda: sorted(path.name for path in desk.work.iterdir())  # noqa: E731
+    files = lambda: sorted(path.name for path in desk.work.iterdir())
     async with desk.chat(yes=True) as chat:
 
         async def step(number):
@@ -83,7 +85,7 @@ def test_rm_deletes_a_session_with_its_snapshots_and_kept_output_and_spares_its_
     desk.write({"b": "shared"})
     source = desk.run("TASK-main", "--yes")["session"]
     fork = desk.cli("fork", "--at", 1, "TASK-branch", "--workspace", "isolated", "--json").result["session"]
-    objects = lambda: len(list(desk.home.glob("forkagent/snapshots.git/objects/??/*")))  # noqa: E731
+    objects = lambda: len(list(desk.home.glob("forkagent/snapshots.git/objects/??/*")))
     assert objects() == 4 and list(desk.home.glob("forkagent/state/*/kept/*"))
     assert desk.cli("rm", source).code == 0 and objects() == 2 and not list(desk.home.glob("forkagent/state/*/kept/*"))
     desk.script(next=[call("bash", command="cat b")])

@@ -11,6 +11,8 @@ from forkcli.host import project, sandbox
 from forkcli.host.snapshots import Checkout
 from tests.support import Reply, call, eventually, tasks
 
+pytestmark = pytest.mark.needs("git", "bwrap")
+
 LINES = "".join(f"line {n:02}\n" for n in range(30))
 
 
@@ -82,7 +84,8 @@ async def test_the_sandbox_shows_the_copy_at_the_same_path_and_nothing_gets_out(
     (desk.home / ".ssh").mkdir()
     (desk.home / ".ssh/id").write_text("SECRET")
     port = desk.api.url.rpartition(":")[2]
-    script = f"pwd; echo NEW > {desk.work}/a.txt; echo x > node_modules/m; cat node_modules/m ~/.ssh/id; echo x > ../out; echo > /dev/tcp/127.0.0.1/{port}"  # fmt: skip
+    script = f"pwd; echo NEW > {desk.work}/a.txt; echo x > node_modules/m; cat node_modules/m ~/.ssh/id; "
+    script += f"echo x > ../out; echo > /dev/tcp/127.0.0.1/{port}"
     desk.script(
         main=[isolated("TASK-part")],
         part=[Reply(calls=[("bash", {"command": script}), ("write_file", {"path": "../out", "content": ""})])],
@@ -195,7 +198,10 @@ async def test_a_batchs_merge_is_one_question_with_its_diff(desk):
 
 
 async def test_a_failed_check_goes_back_twice_and_what_it_leaves_is_not_merged(desk):
-    desk.script(main=[isolated("TASK-good", "TASK-bad", check="touch junk; grep -q RIGHT")], good=["no", call("write_file", path="f", content=""), "RIGHT"])  # fmt: skip
+    desk.script(
+        main=[isolated("TASK-good", "TASK-bad", check="touch junk; grep -q RIGHT")],
+        good=["no", call("write_file", path="f", content=""), "RIGHT"],
+    )
     await desk.ask(yes=True)
     assert [(child["status"], child["check"]["status"]) for child in desk.report()] == [
         ("done", "passed"),

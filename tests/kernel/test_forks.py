@@ -56,7 +56,7 @@ async def test_each_child_gets_a_true_status_and_keeps_what_it_wrote(desk):
 
 
 async def test_a_background_child_is_joined_without_polling(desk):
-    release = lambda: len(desk.of("TASK-main")) == 3  # noqa: E731
+    release = lambda: len(desk.of("TASK-main")) == 3
     desk.script(
         main=[call("fork", prompts=["TASK-long"], background=True), call("join", timeout_s=0.01), call("join")],
         long=[

@@ -6,7 +6,7 @@ def received(desk, token):
 
 
 async def test_a_full_channel_holds_the_sender_back_and_closes_after_its_last_message(desk):
-    held = lambda: desk.session.agents["1"].status == "waiting"  # noqa: E731
+    held = lambda: desk.session.agents["1"].status == "waiting"
     sent_before = []
 
     def first_receive(*_):
@@ -81,7 +81,7 @@ async def test_a_barrier_can_be_used_again_and_refuses_another_size(desk):
 
 
 async def test_a_deadlock_that_a_childs_exit_brings_about_is_an_error(desk):
-    both_wait = lambda: [desk.session.agents[name].status for name in "12"] == ["waiting"] * 2  # noqa: E731
+    both_wait = lambda: [desk.session.agents[name].status for name in "12"] == ["waiting"] * 2
     desk.script(
         main=[call("fork", prompts=["TASK-gate", "TASK-ear", "TASK-quitter"])],
         gate=[call("barrier", name="never", parties=2)],

@@ -49,7 +49,13 @@ async def test_a_large_result_beside_a_fork_is_stored_once_and_written_once_for_
 
 
 async def test_a_reply_of_many_blocks_does_not_outrun_the_look_back(desk):
-    pairs = [({"type": "text", "text": f"Step {n}"}, {"type": "tool_use", "id": f"t{n}", "name": "calculate", "input": {"expression": "1"}}) for n in range(30)]  # fmt: skip
+    pairs = [
+        (
+            {"type": "text", "text": f"Step {n}"},
+            {"type": "tool_use", "id": f"t{n}", "name": "calculate", "input": {"expression": "1"}},
+        )
+        for n in range(30)
+    ]
     desk.script(main=[Reply(blocks=[block for pair in pairs for block in pair], stop="tool_use")])
     await desk.ask("TASK-main\n" + filler(5000))
     assert desk.api.asked[1].bill.read == desk.api.asked[0].bill.prompt

@@ -54,7 +54,15 @@ async def test_a_server_that_is_down_gets_a_sentence(desk, monkeypatch):
 
 
 async def test_a_call_cut_by_the_token_limit_does_not_run(desk):
-    desk.script(main=[lambda r, _: "whole" if "smaller steps" in r.said else Reply(calls=[("fork", {"prompts": tasks("part", 2)})], stop="max_tokens")])  # fmt: skip
+    desk.script(
+        main=[
+            lambda r, _: (
+                "whole"
+                if "smaller steps" in r.said
+                else Reply(calls=[("fork", {"prompts": tasks("part", 2)})], stop="max_tokens")
+            )
+        ]
+    )
     assert (await desk.ask()).text == "whole" and len(desk.session.agents) == 1
 
 
@@ -90,7 +98,8 @@ async def test_lone_surrogates_are_replaced_where_they_enter(desk):
 
 async def test_an_unknown_model_gets_plain_requests_and_never_anthropics_key(desk, monkeypatch):
     desk.configure(
-        f'[endpoints.mine]\nurl = "{desk.api.url}/v1"\nmodel = "qwen3:8b"\nmax_output = 500\nprice = {{input = 1, output = 2}}'
+        f'[endpoints.mine]\nurl = "{desk.api.url}/v1"\nmodel = "qwen3:8b"\n'
+        f"max_output = 500\nprice = {{input = 1, output = 2}}"
     )
     desk.api.judge = False
     outcome = await desk.ask(model="mine")

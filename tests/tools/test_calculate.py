@@ -20,8 +20,20 @@ def test_answers(expression, printed):
 
 @pytest.mark.parametrize(
     "expression",
-    ["1/0", "9**9**9", "factorial(10**9)", "__import__('os')", "().__class__", "'a' * 9", "(-1) ** 0.5", "1e308 * 10", "", "-" * 9000 + "1", "sqrt(-1)"],
-)  # fmt: skip
+    [
+        "1/0",
+        "9**9**9",
+        "factorial(10**9)",
+        "__import__('os')",
+        "().__class__",
+        "'a' * 9",
+        "(-1) ** 0.5",
+        "1e308 * 10",
+        "",
+        "-" * 9000 + "1",
+        "sqrt(-1)",
+    ],
+)
 def test_refusals(expression):
     with pytest.raises(ToolError):
         evaluate(expression)

@@ -97,7 +97,7 @@ async def test_a_prompt_brings_the_files_and_images_that_it_names(desk):
 
 async def test_a_stale_write_is_refused_but_edits_to_different_lines_both_land(desk):
     desk.write({"a.txt": LINES, "b.txt": "inherited"})
-    edited = lambda: len(desk.of("TASK-quick")) == 2  # noqa: E731
+    edited = lambda: len(desk.of("TASK-quick")) == 2
     overwrite = ("write_file", {"path": "a.txt", "content": LINES})
     edit = ("edit_file", {"path": "a.txt", "old": "line 20", "new": "LATE"})
     desk.script(
@@ -119,13 +119,14 @@ async def test_a_stale_write_is_refused_but_edits_to_different_lines_both_land(d
     assert [child["files"] for child in desk.report(turn=2)] == [["a.txt"], ["a.txt", "b.txt"]]
 
 
-@pytest.mark.parametrize("ripgrep", [True, False])
+@pytest.mark.parametrize("ripgrep", [pytest.param(True, marks=pytest.mark.needs("rg")), False])
 async def test_search_honours_ignore_files_with_ripgrep_and_without(desk, monkeypatch, ripgrep):
     if not ripgrep:
         monkeypatch.setattr("forkcli.tools.search.shutil.which", lambda _: None)
     desk.write({
         ".gitignore": "build/\n*.log\n!keep.log\n", "src/.gitignore": "made.py\n", "src/a.py": "x\nNeedle = 1\n",
-        "src/made.py": "Needle", "build/b.py": "Needle", "src/a.log": "Needle", "keep.log": "needle", "c.bin": b"\0Needle",
+        "src/made.py": "Needle", "build/b.py": "Needle", "src/a.log": "Needle", "keep.log": "needle",
+        "c.bin": b"\0Needle",
     })  # fmt: skip
     calls = [
         ("grep", {"pattern": "needle", "ignore_case": True}),
@@ -137,5 +138,10 @@ async def test_search_honours_ignore_files_with_ripgrep_and_without(desk, monkey
     desk.script(main=[Reply(calls=calls)])
     await desk.ask()
     *found, invalid = desk.api.asked[1].results
-    assert found == ["keep.log:1:needle\nsrc/a.py:2:Needle = 1", "src/a.py-1-x\nsrc/a.py:2:Needle = 1", "keep.log\nsrc/a.py", "Nothing matches."]  # fmt: skip
+    assert found == [
+        "keep.log:1:needle\nsrc/a.py:2:Needle = 1",
+        "src/a.py-1-x\nsrc/a.py:2:Needle = 1",
+        "keep.log\nsrc/a.py",
+        "Nothing matches.",
+    ]
     assert "status 2" in invalid

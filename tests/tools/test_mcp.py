@@ -116,7 +116,7 @@ async def test_a_projects_servers_and_rules_wait_for_trust_and_a_change_withdraw
     configure(desk, marker={"command": "touch", "args": ["started"]})
     desk.write({".forkagent/config.toml": 'allow = ["bash(touch *)"]'})
     desk.script(main=[call("bash", command="touch ran")])
-    done = lambda: [(desk.work / name).exists() for name in ("started", "ran")]  # noqa: E731
+    done = lambda: [(desk.work / name).exists() for name in ("started", "ran")]
     await desk.ask()
     assert done() == [False, False] and "not trusted" in desk.notes
     trust.grant(desk.work)

@@ -20,7 +20,13 @@ async def test_a_command_ends_with_its_shell_and_takes_what_it_started_along(des
 
 
 async def test_a_process_that_left_the_group_does_not_hold_the_call(desk):
-    assert await run(desk, "setsid sh -c 'touch up; while [ ! -e stop ]; do sleep 0.1; done' & until [ -e up ]; do :; done; echo BACK") == "BACK"  # fmt: skip
+    assert (
+        await run(
+            desk,
+            "setsid sh -c 'touch up; while [ ! -e stop ]; do sleep 0.1; done' & until [ -e up ]; do :; done; echo BACK",
+        )
+        == "BACK"
+    )
     (desk.work / "stop").touch()
 
 
@@ -29,7 +35,14 @@ async def test_a_time_out_stops_a_pipeline_that_ignores_sigterm_and_keeps_its_ou
     assert "stopped after 1 seconds" in output and not alive(output.split()[0])
 
 
-@pytest.mark.parametrize("command, fails", [("cat", False), ("read x </dev/tty", True), ("git init -q; git -c user.name=a -c user.email=a@b commit --allow-empty", True)])  # fmt: skip
+@pytest.mark.parametrize(
+    "command, fails",
+    [
+        ("cat", False),
+        ("read x </dev/tty", True),
+        ("git init -q; git -c user.name=a -c user.email=a@b commit --allow-empty", True),
+    ],
+)
 async def test_nothing_waits_for_a_person(desk, command, fails):
     assert "stopped" not in await run(desk, command) and desk.api.asked[-1].failed == fails
 

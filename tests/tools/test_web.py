@@ -64,7 +64,7 @@ async def test_pages_and_pdfs_become_text_and_a_redirect_to_another_host_is_aske
 
 async def test_siblings_hosts_are_asked_about_together_and_once(desk, site):
     urls = {1: f"{site.url}/page", 2: f"http://localhost:{site.server_port}/page"}
-    both = lambda _, n: Reply(calls=[("web_fetch", {"url": urls[n]})], until=lambda: len(desk.of("TASK-part")) >= 2)  # noqa: E731
+    both = lambda _, n: Reply(calls=[("web_fetch", {"url": urls[n]})], until=lambda: len(desk.of("TASK-part")) >= 2)
     desk.script(main=[call("fork", prompts=tasks("part", 2))], part=[both, both])
     async with desk.chat(can_ask=True) as chat:
         chat.say("TASK-main")

@@ -1,0 +1,174 @@
+"""What a fork costs beside its peers: a 400 KB history, then children that each stream 100 pieces for one second.
+
+    .venv/bin/python scripts/bench_fanout.py [--children 10 100 1000] [--only forkagent gather] [--runs 3]
+
+Overhead is the time from the end of the reply that forks to the arrival of the parent's next request, less that
+second. The API is a stand-in on loopback, in this process. The peers install into an environment of their own.
+"""
+
+import argparse
+import asyncio
+import json
+import os
+import re
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import platformdirs
+
+HISTORY = "".join(f"Line {n:06} of the notes, kept to fill the context.\n" for n in range(400_000 // 51))
+PIECES, SECONDS = 100, 1.0
+PEERS = ("sockets", "gather", "pydantic_ai", "langgraph")
+PEER_PACKAGES = (
+    "anthropic",
+    "pydantic-ai-slim[anthropic]",
+    "langgraph",
+    "langgraph-checkpoint-sqlite",
+    "langchain-anthropic",
+)
+
+
+def chunk(*events: dict) -> bytes:
+    data = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events).encode()
+    return b"%x\r\n%s\r\n" % (len(data), data)
+
+
+def opening(block: dict) -> bytes:
+    message = {"id": "msg_1", "type": "message", "role": "assistant", "model": "claude-opus-5-6", "content": []}
+    message["usage"] = {"input_tokens": 10, "cache_read_input_tokens": 100_000, "output_tokens": 1}
+    return b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n" + chunk(
+        {"type": "message_start", "message": message},
+        {"type": "content_block_start", "index": 0, "content_block": block},
+    )
+
+
+def delta(**fields: str) -> bytes:
+    return chunk({"type": "content_block_delta", "index": 0, "delta": fields})
+
+
+def ending(stop: str) -> bytes:
+    closing = {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": PIECES}}
+    return chunk({"type": "content_block_stop", "index": 0}, closing, {"type": "message_stop"}) + b"0\r\n\r\n"
+
+
+TEXT, PIECE, END = opening({"type": "text", "text": ""}), delta(type="text_delta", text="word "), ending("end_turn")
+
+
+class StandIn:
+    """It tells requests apart by their order and parses no body, so it takes little from the program under test."""
+
+    def __init__(self, children: int) -> None:
+        self.children, self.requests = children, 0
+        self.forked_at = self.joined_at = 0.0
+        self.streams: dict[asyncio.Transport, tuple[float, int]] = {}
+
+    def answer(self, transport: asyncio.Transport) -> None:
+        self.requests += 1
+        if self.requests == 1:
+            prompts = json.dumps({"prompts": [f"Do part {number}." for number in range(self.children)]})
+            call = opening({"type": "tool_use", "id": "toolu_1", "name": "fork", "input": {}})
+            transport.write(call + delta(type="input_json_delta", partial_json=prompts) + ending("tool_use"))
+            self.forked_at = time.monotonic()
+        elif self.requests <= self.children + 1:
+            transport.write(TEXT)
+            self.streams[transport] = time.monotonic(), 0
+        else:
+            self.joined_at = time.monotonic()
+            transport.write(TEXT + PIECE + END)
+
+    async def stream(self) -> None:
+        while True:
+            await asyncio.sleep(SECONDS / PIECES)
+            for transport, (began, sent) in list(self.streams.items()):
+                due = min(int((time.monotonic() - began) / SECONDS * PIECES), PIECES)
+                transport.write(PIECE * (due - sent) + END * (due == PIECES))
+                self.streams[transport] = began, due
+                if due == PIECES:
+                    del self.streams[transport]
+
+
+class Connection(asyncio.Protocol):
+    def __init__(self, api: StandIn) -> None:
+        self.api, self.head, self.owed = api, b"", 0
+
+    def connection_made(self, transport: asyncio.Transport) -> None:
+        self.transport = transport
+
+    def data_received(self, data: bytes) -> None:
+        if not self.owed:
+            self.head += data
+            if b"\r\n\r\n" not in self.head:
+                return
+            head, _, data = self.head.partition(b"\r\n\r\n")
+            self.head, self.owed = b"", int(re.search(rb"(?i)content-length: (\d+)", head)[1])
+        self.owed -= len(data)
+        if not self.owed:
+            self.api.answer(self.transport)
+
+
+def peers_python() -> Path:
+    python = platformdirs.user_cache_path("forkagent") / "benchmark-peers" / "bin" / "python"
+    if not (done := python.parents[1] / "installed").exists():
+        subprocess.run([sys.executable, "-m", "venv", python.parents[1]], check=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", *PEER_PACKAGES], check=True)
+        done.touch()
+    return python
+
+
+def command(name: str, children: int) -> list[str]:
+    if name in PEERS:
+        return [str(peers_python()), str(Path(__file__).resolve().parent / "peers" / f"with_{name}.py")]
+    limits = ["--concurrency", str(children), "--max-agents", str(children), "--budget", "100000"]
+    return [sys.executable, "-m", "forkcli", "run", "-", *limits]
+
+
+async def measure(name: str, children: int) -> tuple[float, float, float]:
+    """Overhead in seconds, peak memory in MB, and what is left on disk in MB."""
+    api, argv = StandIn(children), command(name, children)
+    server = await asyncio.get_running_loop().create_server(lambda: Connection(api), "127.0.0.1", 0, backlog=4096)
+    streaming = asyncio.create_task(api.stream())
+    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as history:
+        (work := Path(scratch, "work")).mkdir()
+        history.write(HISTORY.encode())
+        history.seek(0)
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        environment = {
+            "PATH": os.environ["PATH"],
+            "HOME": scratch,
+            "ANTHROPIC_API_KEY": "stand-in",
+            "ANTHROPIC_BASE_URL": url,
+        }
+        with tempfile.TemporaryFile("w+") as log:
+            process = subprocess.Popen(argv, stdin=history, stdout=log, stderr=log, cwd=work, env=environment)
+            _, status, usage = await asyncio.to_thread(os.wait4, process.pid, 0)
+            log.seek(0)
+            if status or api.requests != children + 2:
+                raise SystemExit(f"{name} made {api.requests} requests and ended with {status}:\n{log.read()[-2000:]}")
+        disk = sum(path.stat().st_size for path in Path(scratch).rglob("*") if path.is_file())
+    streaming.cancel()
+    server.close()
+    return api.joined_at - api.forked_at - SECONDS, usage.ru_maxrss / 1024, disk / 1e6
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--children", type=int, nargs="+", default=[10, 100, 1000])
+    parser.add_argument("--only", nargs="+", choices=["forkagent", *PEERS], default=["forkagent", *PEERS])
+    parser.add_argument("--runs", type=int, default=3, help="the median of these is reported")
+    given = parser.parse_args()
+    resource.setrlimit(resource.RLIMIT_NOFILE, (4096, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+    print("| Children | Program | Overhead | Peak memory | Disk |\n|---|---|---|---|---|")
+    for children in given.children:
+        rounds = [{name: asyncio.run(measure(name, children)) for name in given.only} for _ in range(given.runs)]
+        for name in given.only:
+            seconds, memory, disk = map(statistics.median, zip(*(each[name] for each in rounds), strict=True))
+            print(f"| {children} | {name} | {seconds:.2f} s | {memory:.0f} MB | {disk:.2f} MB |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
