@@ -88,7 +88,7 @@ async def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="local:tiny")
     parser.add_argument("--children", type=int, default=8)
-    parser.add_argument("--lines", type=int, default=127, help="of the parent's prompt, about 16 tokens each")
+    parser.add_argument("--lines", type=int, default=127, help="of the parent's prompt, about 14 tokens each")
     parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()
     model = resolve(options.model)
