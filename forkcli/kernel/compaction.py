@@ -53,7 +53,10 @@ class Compactor:
         history = self._histories.of(agent.head, agent.setup)
         first_kept = _cut(history, window)
         older = first_kept.before if first_kept else history
-        if not (older and older.start and older.last_reply) or older.tokens - older.start.tokens < worthwhile:
+        if (
+            not (older and older.start and older.last_reply)
+            or (older.size - older.start.size) / BYTES_PER_TOKEN < worthwhile
+        ):
             return False
         self._journal.emit(Note(text=f"Compacting agent {agent.id}: about {history.tokens:,} tokens."))
         summary = await self._summarise(agent, older, f"{REQUEST} {instructions}".strip(), window)

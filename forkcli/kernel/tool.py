@@ -76,7 +76,8 @@ class Tool:
 
 
 def _plain(schema: Json) -> Json:
-    """An argument that may be left out need not also be nullable, which only costs tokens."""
-    schema = {key: value for key, value in schema.items() if key != "default" or value}
+    """Without null, which only costs tokens, and without patterns, most of which llama.cpp's server refuses."""
+    schema = {key: value for key, value in schema.items() if key != "pattern" and (key != "default" or value)}
+    schema |= {"items": _plain(schema["items"])} if "items" in schema else {}
     choices = [choice for choice in schema.pop("anyOf", []) if choice != {"type": "null"}]
     return schema | (choices[0] if len(choices) == 1 else {"anyOf": choices} if choices else {})

@@ -1,5 +1,6 @@
 """Put a reply together from the events of its stream."""
 
+import itertools
 import json
 from collections.abc import Callable
 from typing import Literal
@@ -56,17 +57,25 @@ class Reply:
     def has_calls(self) -> bool:
         return bool(calls_in(block for block, _ in self._blocks.values()))
 
-    def feed(self, event: Json) -> None:
+    def feed(self, events: list[Json]) -> None:
+        """Deltas that arrived together are shown as one, so the further behind we are, the less each costs."""
+        for index, run in itertools.groupby(events, lambda e: e["index"] if e["type"] == "content_block_delta" else -1):
+            if index < 0:
+                for event in run:
+                    self._take(event)
+            else:
+                self._extend(*self._blocks[index], [event["delta"] for event in run])
+
+    def _extend(self, block: Block, pieces: list[str], deltas: list[Json]) -> None:
+        if piece := "".join([delta.get(_FIELDS.get(delta["type"], ""), "") for delta in deltas]):
+            pieces.append(piece)
+            if block["type"] in ("text", "thinking"):
+                self._on_delta(block["type"], clean(piece))
+        if block["type"] == "thinking":
+            block["signature"] = block.get("signature", "") + "".join(delta.get("signature", "") for delta in deltas)
+
+    def _take(self, event: Json) -> None:
         match event["type"]:
-            case "content_block_delta":
-                block, pieces = self._blocks[event["index"]]
-                delta = event["delta"]
-                if piece := delta.get(_FIELDS.get(delta["type"])):
-                    pieces.append(piece)
-                    if block["type"] in ("text", "thinking"):
-                        self._on_delta(block["type"], clean(piece))
-                elif delta["type"] == "signature_delta":
-                    block["signature"] = block.get("signature", "") + delta["signature"]
             case "content_block_start":
                 if not self._blocks:
                     self._on_begun()

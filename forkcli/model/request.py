@@ -1,6 +1,7 @@
 """A request's body: the history's own bytes, with cache markers spliced in as it is sent."""
 
 from collections.abc import AsyncIterator, Collection
+from typing import cast
 
 import msgspec
 
@@ -9,7 +10,7 @@ from forkcli.model.history import History
 MAX_MARKERS = 4
 _MARKER = b',"cache_control":{"type":"ephemeral"}'
 _LAST_BLOCK_END = b"}]}"
-_PIECE = 1 << 17
+_PIECE = 1 << 16
 
 
 def breakpoints(history: History) -> list[History]:
@@ -43,14 +44,19 @@ class Body:
         return self._history.size + joints + len(_MARKER) * len(self._markers) + len(self._ending)
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        piece = bytearray()
+        """Small parts are joined, to save system calls. A large one goes out as slices, which copy nothing."""
+        small: list[bytes | memoryview] = []
+        size = 0
         for part in self._parts():
-            for start in range(0, len(part), _PIECE):
-                piece += memoryview(part)[start : start + _PIECE]
-                if len(piece) >= _PIECE:
-                    yield bytes(piece)
-                    piece.clear()
-        yield bytes(piece)
+            if len(part) < _PIECE:
+                small.append(part)
+                size += len(part)
+            if size >= _PIECE or len(part) >= _PIECE:
+                yield b"".join(small)
+                small, size = [], 0
+            for start in range(0, len(part), _PIECE) if len(part) >= _PIECE else ():
+                yield cast(bytes, memoryview(part)[start : start + _PIECE])
+        yield b"".join(small)
 
     def _parts(self) -> list[bytes | memoryview]:
         root, *messages = reversed(list(self._history.backwards()))

@@ -139,7 +139,8 @@ class Routes:
         engine = await local.Engine.start(local.resolve(name), config.data_folder() / "logs")
         self._engines.append(engine)
         await importing
-        spec = Spec(context=engine.context, max_output=engine.context // 4, price=FREE)
+        # The engine shares prefixes by itself, and a stagger would only keep siblings out of one batch.
+        spec = Spec(context=engine.context, max_output=engine.context // 4, price=FREE, min_cached=engine.context)
         return Route(
             name, spec, await _transport(engine.url, engine.key, "the engine", {}), Throttle(self._concurrency)
         )

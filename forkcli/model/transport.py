@@ -1,17 +1,22 @@
 """One attempt at one request, through the Anthropic SDK. Importing this takes seconds, so it is imported late."""
 
 import contextlib
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
+import aiohttp
 import anthropic
 import httpx2
+import msgspec
 
 from forkcli.model.reply import ModelError, Reply, Trouble
 from forkcli.model.request import Body
 from forkcli.protocol.blocks import Json
 
+_PATH = "/v1/messages"
+_TIMEOUT = httpx2.Timeout(connect=10, read=300, write=300, pool=None)  # `read` is the longest silence in a stream
 _TOO_LONG = re.compile(r"prompt is too long|context (window|length|size)|too many tokens", re.IGNORECASE)
 _ADVICE = {
     401: "The key was refused. Check {key}",
@@ -19,93 +24,120 @@ _ADVICE = {
     403: "The key may not do this. Check {key} and what it is allowed",
     404: "The server has no such model or path. Check the model's name and the address",
 }
+_UNREACHABLE = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
+_DECODER = msgspec.json.Decoder()
 
 
 class Transport:
     def __init__(self, url: str | None, key: str | None, key_name: str, headers: dict[str, str]) -> None:
         """With no URL and key, the SDK finds Anthropic's own."""
-        self._key, self._key_name, self._headers = key, key_name, headers
+        self._key_name, self._headers = key_name, headers
         try:
-            self._client = anthropic.AsyncAnthropic(base_url=url, api_key=key, max_retries=0)
+            # The SDK's other HTTP client walks its whole pool for each request, and parses streams in Python.
+            http = anthropic.DefaultAioHttpClient(limits=httpx2.Limits(max_connections=0, keepalive_expiry=15))
+            self._client = anthropic.AsyncAnthropic(
+                base_url=url, api_key=key, http_client=http, timeout=_TIMEOUT, max_retries=0
+            )
         except (anthropic.AnthropicError, httpx2.InvalidURL, ValueError) as error:
             raise ModelError(f"The API client cannot be set up: {error}") from None
+        self._host = self._client.base_url.netloc.decode()
+        self._secret = self._client.api_key or self._client.auth_token or ""
+        if not re.fullmatch(r"[!-~]*", self._secret):
+            raise ModelError(f"{key_name} holds a space or another character that no key has. Set it again.")
+        if self._client.base_url.scheme not in ("http", "https"):
+            raise ModelError("The server's address must start with http:// or https://. Check ANTHROPIC_BASE_URL.")
 
     async def send(self, body: Body, reply: Reply) -> None:
         headers = {"content-type": "application/json", "content-length": str(len(body)), **self._headers}
-        request: Json = {"cast_to": object, "content": body, "options": {"headers": headers}}
         with self._translated():
-            if not body.streams:
-                reply.take_whole(await self._client.post("/v1/messages", **request))
-                return
-            events = await self._client.post("/v1/messages", **request, stream=True, stream_cls=_Events)
-            async with events:
-                async for event in events:
-                    reply.feed(event)
+            response = await self._client.post(
+                _PATH, cast_to=httpx2.Response, content=body, options={"headers": headers}, stream=True
+            )
+            assert isinstance(response, httpx2.Response)
+            async with contextlib.aclosing(response):
+                if body.streams:
+                    await self._read_stream(response, reply)
+                else:
+                    reply.take_whole(json.loads(await response.aread()))
         if not reply.complete:
             raise ModelError("The reply ended before it was complete.", "passing")
 
     async def send_whole(self, body: Json, reply: Reply) -> None:
         with self._translated():
-            message: Any = await self._client.post("/v1/messages", cast_to=object, body=body)
+            message: Any = await self._client.post(_PATH, cast_to=object, body=body)
             reply.take_whole(message)
 
     async def close(self) -> None:
         await self._client.close()
 
+    async def _read_stream(self, response: httpx2.Response, reply: Reply) -> None:
+        async for events in _events(response):
+            failure = next((event for event in events if "error" in event), None)
+            reply.feed(events[: events.index(failure)] if failure else events)
+            if failure:
+                raise self._refusal(response, failure)
+
     @contextlib.contextmanager
     def _translated(self) -> Iterator[None]:
-        host = self._client.base_url.netloc.decode()
         try:
             yield
         except anthropic.APIStatusError as error:
-            raise self._refusal(error, host) from None
-        except (anthropic.APIConnectionError, httpx2.TransportError) as error:
-            cause = error.__cause__ or error
-            if isinstance(cause, httpx2.LocalProtocolError | httpx2.UnsupportedProtocol):  # its text may quote the key
-                raise ModelError(f"The request cannot be sent. Check {self._key_name} and the address.") from None
-            if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout):
-                raise ModelError(
-                    f"{host} cannot be reached. Check the network and the address.", "unreachable"
-                ) from None
-            raise ModelError(f"The connection to {host} broke ({type(cause).__name__}).", "passing") from None
+            raise self._refusal(error.response, error.body) from None
+        except (anthropic.APIConnectionError, httpx2.RequestError, aiohttp.ClientError) as error:
+            causes: list[BaseException] = [error]
+            while cause := causes[-1].__cause__:
+                causes.append(cause)
+            if any(isinstance(cause, _UNREACHABLE) for cause in causes):
+                said = f"{self._host} cannot be reached ({causes[-1]}). Check the network and the address."
+                raise ModelError(said, "unreachable") from None
+            raise ModelError(
+                f"The connection to {self._host} broke ({type(causes[-1]).__name__}).", "passing"
+            ) from None
         except anthropic.AnthropicError as error:
             raise ModelError(f"The request failed: {error}") from None
-        except UnicodeEncodeError:
-            raise ModelError(f"{self._key_name} holds a character that no key has. Set it again.") from None
         except (KeyError, TypeError, AttributeError, ValueError) as error:
-            raise ModelError(f"{host} did not answer as a Messages server does ({error!r}).") from None
+            raise ModelError(f"{self._host} did not answer as a Messages server does ({error!r}).") from None
 
-    def _refusal(self, error: anthropic.APIStatusError, host: str) -> ModelError:
-        status, headers = error.status_code, error.response.headers
-        said = " ".join((error.api_message or error.message).split())[:400].rstrip(".")
-        if key := self._client.api_key:
-            said = said.replace(key, "[key]") if len(key) > 8 else said
+    def _refusal(self, response: httpx2.Response, body: object) -> ModelError:
+        """For a status that refuses, or an error event in a stream, whose status was 200."""
+        error = body.get("error", body) if isinstance(body, dict) else body
+        details: Json = error if isinstance(error, dict) else {}
+        status, said = response.status_code, " ".join(str(details.get("message") or error).split())
+        said = (said.replace(self._secret, "[key]") if len(self._secret) > 8 else said)[:400].rstrip(".")
         if advice := _ADVICE.get(status):
-            return ModelError(f"{advice.format(key=self._key_name)} ({host} answered {status}: {said}).")
+            return ModelError(f"{advice.format(key=self._key_name)} ({self._host} answered {status}: {said}).")
         code = "" if status == 200 else f" {status}"
-        return ModelError(f"{host} answered{code}: {said}.", _trouble(error, said), _retry_after(headers))
+        trouble = _trouble(status, response.headers.get("x-should-retry"), details, said)
+        return ModelError(f"{self._host} answered{code}: {said}.", trouble, _retry_after(response.headers))
 
 
-_Events = anthropic.AsyncStream[Any]
+async def _events(response: httpx2.Response) -> AsyncIterator[list[Json]]:
+    """The events of each read, as dicts. Each is one `data:` line, and names its own type."""
+    rest = b""
+    async for data in response.aiter_bytes():
+        *lines, rest = (rest + data).split(b"\n")
+        yield [_decode(line[5:]) for line in lines if line.startswith(b"data:") and line.rstrip().endswith(b"}")]
 
 
-def _trouble(error: anthropic.APIStatusError, said: str) -> Trouble:
-    status, told = error.status_code, error.response.headers.get("x-should-retry")
+def _decode(data: bytes) -> Any:
+    try:
+        return _DECODER.decode(data)
+    except (msgspec.DecodeError, UnicodeError):  # half of a surrogate pair, which only json takes
+        return json.loads(data.decode(errors="replace"))
+
+
+def _trouble(status: int, should_retry: str | None, error: Json, said: str) -> Trouble:
     if status == 413 or (status != 429 and _TOO_LONG.search(said)):
         return "too long"
-    if status == 400 or error.type == "invalid_request_error":
-        return (
-            "thinking"
-            if re.search("signature|`(redacted_)?thinking`", said)
-            else "image"
-            if "image" in said
-            else "final"
-        )
-    if error.error_code == "enforced_spend_limit_reached" or (told == "false" and status != 200):
+    if status == 400 or error.get("type") == "invalid_request_error":
+        if re.search("signature|`(redacted_)?thinking`", said):
+            return "thinking"
+        return "image" if "image" in said else "final"
+    if "enforced_spend_limit_reached" in str(error.get("details")) or (should_retry == "false" and status != 200):
         return "final"
-    if status == 429 or error.type == "rate_limit_error":
+    if status == 429 or error.get("type") == "rate_limit_error":
         return "busy"
-    return "passing" if told == "true" or status in (200, 408, 409) or status >= 500 else "final"
+    return "passing" if should_retry == "true" or status in (200, 408, 409) or status >= 500 else "final"
 
 
 def _retry_after(headers: httpx2.Headers) -> float | None:
