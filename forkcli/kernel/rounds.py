@@ -7,7 +7,7 @@ from functools import partial
 from forkcli.kernel.reports import Reports
 from forkcli.kernel.table import Table
 from forkcli.kernel.tool import Call, Phase, Result, Tool
-from forkcli.protocol import wording
+from forkcli.protocol import setups, wording
 from forkcli.protocol.blocks import Block, result_block
 from forkcli.protocol.errors import ToolError
 from forkcli.protocol.records import Message, ToolEnd, ToolStart
@@ -20,6 +20,8 @@ class Rounds:
         self._journal, self._table, self._reports, self._tools = journal, table, reports, tools
 
     async def answer(self, agent: Agent) -> None:
+        if agent.head and agent.head.setup == setups.BLANK.id:  # another program's calls, whatever their names
+            self.close(agent, wording.NOT_IN_BRANCH)
         waiting = sorted((call for call in open_calls(agent) if call["id"] not in agent.ended_calls), key=self._phase)
         for _, calls in itertools.groupby(waiting, key=self._company):
             await self._table.together(agent, [partial(self._carry_out, agent, call) for call in calls])
@@ -70,7 +72,7 @@ class Rounds:
             if tool.permit:
                 await tool.permit(call, arguments)
             self._journal.emit(ToolStart(agent=agent.id, call=call.id))
-            self._journal.save()
+            await self._journal.commit()
             result = await tool.run(call, arguments)
         except ToolError as error:
             result = Result(str(error), error=True)

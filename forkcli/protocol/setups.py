@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from forkcli.protocol.records import Setup, now
 
-# For an import or a damaged file. Whoever goes on with the session supplies a real one.
+# For an import, or a session that has just begun. Whoever goes on with the session supplies a real one.
 BLANK = Setup(id="blank", model="", system="", tools=(), time=0.0)
 
 

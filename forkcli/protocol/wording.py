@@ -22,6 +22,11 @@ HAND_FORK = (
     "The user has branched the conversation here. You are the main agent of this branch and answer the user directly. "
     "No earlier child, task or role carries over, and new children are numbered from 1."
 )
+IMPORTED = (
+    "The conversation above was imported from another program. The tools that were called in it belong to that "
+    "program, even where a name matches one of yours: use only the tools that you have now, as they are described. "
+    "Its subagents are gone, and its files may have changed or be elsewhere."
+)
 
 
 def assignment(child: str, task: str) -> str:

@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Self, get_args
 
 import msgspec
 from msgspec.structs import replace
@@ -23,7 +23,7 @@ from forkcli.protocol.errors import BadInputError, ForkagentError
 from forkcli.protocol.events import Note
 from forkcli.protocol.records import MAIN, Record, Source, Terms, WorkspaceKind
 from forkcli.protocol.session import TOKENS_PER_DOLLAR, Session
-from forkcli.runtime import trust
+from forkcli.runtime import timeline, trust
 from forkcli.runtime.chat import Chat
 from forkcli.runtime.equipment import Equipment
 from forkcli.runtime.options import Options, default_model
@@ -36,17 +36,21 @@ class Runtime:
     def __init__(self, options: Options, tools: Sequence[Tool] = ()) -> None:
         self.options, self.settings, self._own_tools = options, config.load_config(), tools
         self.folder = options.folder.resolve()
+        if not self.folder.is_dir():
+            raise BadInputError(f"{self.folder} is not a folder.")
         self.history_file = config.data_folder() / "prompt-history"
         try:
             self.limits = msgspec.convert(msgspec.to_builtins(self.settings.limits) | options.limits, config.Limits)
         except msgspec.ValidationError as error:
             raise BadInputError(f"A limit is out of range: {error}.") from None
         mode = options.mode or ("yes" if options.yes else self.settings.mode)
+        if mode not in get_args(config.Mode):
+            raise BadInputError(f"There is no mode {mode!r}. The modes: {', '.join(get_args(config.Mode))}.")
         self.approvals = Approvals(mode, [*self.settings.allow, *options.allow], can_ask=options.can_ask)
         self.routes = Routes(self.settings.endpoints, self.limits.concurrency)
         secrets = {endpoint.key_variable for endpoint in self.routes.endpoints.values()}
         self.machine = Machine(self.folder, self.approvals, secrets)
-        self.fetch: Callable[[str], None] = lambda model: (
+        self.fetch: Callable[[str], object] = lambda model: (
             None
         )  # called with a model that the user chose, before its use
         self._servers: mcp.Servers | None = None
@@ -123,6 +127,13 @@ class Runtime:
             chat.kernel.post.notify(chat.session.main, wording.HAND_FORK)
         return chat
 
+    async def equip(self, kernel: Kernel) -> None:
+        """Give this machine's tools to a kernel whose session was set up on another."""
+        servers = self._start_servers(kernel.journal)
+        await servers.ready()
+        tools = [*servers.tools(kernel, kernel.journal.warn), *self._own_tools]
+        Equipment(kernel, self.settings.workspace).install(tools)
+
     async def _files_for_branch(self, then: str, workspace: WorkspaceKind) -> tuple[str, str]:
         if not then and workspace != "isolated":
             return "", ""
@@ -150,17 +161,20 @@ class Runtime:
             if chosen:
                 self.fetch(chosen)
             self.routes.settings(chosen or main.setup.model, options.effort, None)  # before anything is written
+            if self._own_tools and (chosen or main.setup.model) == "local:tiny":
+                raise BadInputError("local:tiny knows only its own two tools. Set a key, or name a larger model.")
             kernel = Kernel(journal, self.routes, self.machine, self.limits, attended=options.attended)
-            equipment = Equipment(kernel, self.settings.workspace)
+            equipment = Equipment(kernel, self.settings.workspace, options.builtin_tools)
             usual_effort = None if main.setup.model else self.settings.effort
             equipment.choose(chosen, options.effort, usual_effort)
         except BaseException:
             journal.close()
             raise
         self._tell_of_place(kernel, told_folder or journal.session.header.folder, resumed)
+        timeline.tell_of_import(kernel)
 
         async def install() -> None:
-            servers = self._start_servers(journal)
+            servers = self.servers(journal.warn)
             await servers.ready()
             equipment.install([*servers.tools(kernel, journal.warn), *self._own_tools])
 
@@ -175,7 +189,7 @@ class Runtime:
             equipment.complete()
 
         self._chats.append(chat := Chat(kernel, equipment, reinstall))
-        if options.attended and self._start_servers(journal):
+        if options.attended and self.servers(journal.warn):
             chat.prepare(prepare())
         else:
             await prepare()
@@ -193,7 +207,8 @@ class Runtime:
                 f"The price of {main.setup.model} is unknown, so the budget holds as {tokens:,} tokens a prompt."
             )
 
-    def _start_servers(self, journal: Journal) -> mcp.Servers:
+    def servers(self, warn: Callable[[str], None]) -> mcp.Servers:
+        """The MCP servers, started at the first call."""
         if self._servers is None:
             files = [config.settings_folder() / "mcp.json"]
             if self.options.yes or trust.is_trusted(self.folder):
@@ -201,14 +216,12 @@ class Runtime:
                 self.approvals.allow(config.load_project_config(self.folder).allow)
             else:
                 names = " and ".join(str(path.relative_to(self.folder)) for path in trust.guarded_files(self.folder))
-                journal.warn(
-                    f"Not using {names}: this folder is not trusted. Say yes in `forkagent chat`, or pass --yes."
-                )
+                warn(f"Not using {names}: this folder is not trusted. Say yes in `forkagent chat`, or pass --yes.")
             listed: dict[str, mcp.ServerConfig] = {}
             for path in files:
                 try:
                     listed |= mcp.read_servers(path)
                 except BadInputError as error:
-                    journal.warn(str(error))
+                    warn(str(error))
             self._servers = mcp.Servers(listed, self.folder)
         return self._servers

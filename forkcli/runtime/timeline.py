@@ -2,6 +2,7 @@
 
 from forkcli.host.git import in_thread
 from forkcli.kernel.kernel import Kernel
+from forkcli.protocol import setups, wording
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import BadInputError, ForkagentError
 from forkcli.protocol.records import MAIN, Message, Rewind
@@ -30,6 +31,7 @@ async def go_to(kernel: Kernel, head: Message | None, *, files: bool) -> None:
         first = next(iter(session.snapshots.values()), "")
         await _move(kernel, left, session.snapshots.get(head.id, "") if head else first)
     journal.emit(Rewind(agent=MAIN, head=head.id if head else None))
+    tell_of_import(kernel)
     if not files and head and session.snapshots.get(head.id, left) != left:
         kernel.post.notify(
             main, "The user went back to this point and kept the files, so they may differ from what you saw."
@@ -83,3 +85,15 @@ async def _move(kernel: Kernel, old: str, new: str) -> None:
     async with (workspace := kernel.workplaces.of(main)).lock:
         await workspace.move(old, new)
     kernel.workplaces.record(main, new)
+
+
+def tell_of_import(kernel: Kernel) -> None:
+    """Once on each path that holds imported messages, which alone are saved under the blank setup."""
+    session = kernel.journal.session
+    if any(mail.text == wording.IMPORTED for mail in session.main.inbox):
+        return
+    for message in session.back_from(session.main.head):
+        if message.setup == setups.BLANK.id:
+            kernel.post.notify(session.main, wording.IMPORTED)
+        if message.setup == setups.BLANK.id or (message.kind == "notice" and wording.IMPORTED in message.text):
+            return

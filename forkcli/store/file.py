@@ -75,6 +75,9 @@ class SessionFile:
             raise
         self._size = start + len(data)
 
+    async def drain(self) -> None:
+        """Nothing is held back: `append` has written it."""
+
     def close(self) -> None:
         if self._descriptor is not None:
             os.close(self._descriptor)

@@ -4,7 +4,7 @@ import contextlib
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Protocol, get_args
 
 import msgspec
 from msgspec.structs import replace
@@ -21,10 +21,30 @@ TITLE_LENGTH = 200
 _RECORD_TYPES = frozenset(get_args(Record))
 
 
+class Sink(Protocol):
+    """Where encoded records go: a `SessionFile`, or a store on another machine."""
+
+    path: Path
+
+    @property
+    def is_open(self) -> bool: ...
+
+    def append(self, lines: list[bytes]) -> None: ...
+
+    def rewrite(self, lines: list[bytes]) -> None: ...
+
+    def replace_first(self, line: bytes) -> None: ...
+
+    async def drain(self) -> None:
+        """Return once all that was appended is stored, or raise SaveError."""
+
+    def close(self) -> None: ...
+
+
 class Journal:
     """A record that cannot be written waits in memory, and is tried again with the next."""
 
-    def __init__(self, file: SessionFile, session: Session) -> None:
+    def __init__(self, file: Sink, session: Session) -> None:
         self.session = session
         self._file = file
         self._unwritten: list[bytes] = []
@@ -127,11 +147,16 @@ class Journal:
         self.session.apply(header)
 
     def save(self) -> None:
-        """Write all that waits, or raise. No request is sent and no tool runs unless this has passed."""
+        """Write all that waits, or raise."""
         if self._unwritten:
             self._flush()
         if self._failure:
             raise self._save_error(self._failure)
+
+    async def commit(self) -> None:
+        """Save, and wait until the records are stored. No request is sent and no tool runs unless this has passed."""
+        self.save()
+        await self._file.drain()
 
     def close(self) -> None:
         with contextlib.closing(self._file):
@@ -145,7 +170,7 @@ class Journal:
             title = event.text
         else:
             return False
-        self.amend(title=" ".join(title[: 2 * TITLE_LENGTH].split())[:TITLE_LENGTH])
+        self.amend(title=title_from(title))
         return True
 
     def _flush(self) -> None:
@@ -160,6 +185,10 @@ class Journal:
             f"The session cannot be saved to {self._file.path}: {error.strerror}. "
             "What was saved before is intact; mend that, then go on."
         )
+
+
+def title_from(text: str) -> str:
+    return " ".join(text[: 2 * TITLE_LENGTH].split())[:TITLE_LENGTH]
 
 
 def _lines(records: list[Record], session: Session) -> Iterator[bytes]:

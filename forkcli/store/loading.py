@@ -1,4 +1,4 @@
-"""Open any file that holds a conversation."""
+"""Open any file that holds a conversation. Its content tells the format, never its name."""
 
 from pathlib import Path
 
@@ -7,8 +7,13 @@ from forkcli.store.reader import Saved
 
 
 def is_own(path: Path) -> bool:
-    return True
+    return reader.starts_a_session(reader.read_bytes(path, reader.HEAD_BYTES))
 
 
 def load(path: Path) -> Saved:
-    return reader.read(path)
+    data = reader.read_bytes(path)
+    if reader.starts_a_session(data[: reader.HEAD_BYTES]):
+        return reader.parse(data, str(path))
+    from forkcli.store import importers
+
+    return importers.parse(data, path)

@@ -2,17 +2,22 @@
 
 import re
 from collections.abc import Iterable
+from itertools import chain, takewhile
+from operator import is_
 
 from msgspec.structs import replace
 
 from forkcli.protocol import setups, wording
-from forkcli.protocol.blocks import Block, result_block
-from forkcli.protocol.records import MAIN, Born, Header, Message, Record, Switch, ToolEnd
+from forkcli.protocol.blocks import Block, result_block, text_block
+from forkcli.protocol.records import MAIN, Born, Header, Message, Record, Switch
 from forkcli.protocol.session import Agent, Session
+from forkcli.store import shapes
+from forkcli.store.limits import MAX_AGENT_DEPTH
 
 # Both end up in file names.
-_AGENT_ID = re.compile(r"main|[0-9]{1,9}(\.[0-9]{1,9}){0,99}")
+_AGENT_ID = re.compile(rf"main|[0-9]{{1,9}}(\.[0-9]{{1,9}}){{0,{MAX_AGENT_DEPTH - 1}}}")
 _SESSION_ID = re.compile(r"[\w-]{1,64}", re.ASCII)
+_LOST_SETUP = replace(setups.BLANK, id="lost")  # under BLANK itself, a message counts as imported
 
 
 class Mender:
@@ -20,15 +25,17 @@ class Mender:
         self.session = Session()
         self.records: list[Record] = []
         self.faults: dict[str, None] = {}  # in order, each once
+        self._calls: set[str] = set()
+        header = header if shapes.is_sound(header) else replace(header, time=0.0)
         self._keep(header if _SESSION_ID.fullmatch(header.id) else replace(header, id="recovered"))
         for record in records:
             try:
+                if not shapes.is_sound(record):
+                    raise KeyError(record.time)
                 if isinstance(record, Message):
                     self._keep(self._message(record))
                 elif isinstance(record, Born):
                     self._keep(self._born(record))
-                elif isinstance(record, ToolEnd) and not _well_formed([record.result]):
-                    raise KeyError(record.call)
                 elif not isinstance(record, Header):
                     self._keep(record)
             except KeyError:
@@ -45,9 +52,9 @@ class Mender:
         if setup in self.session.setups:
             return setup
         self.faults["the settings are missing"] = None
-        if setups.BLANK.id not in self.session.setups:
-            self._keep(setups.BLANK)
-        return setups.BLANK.id
+        if _LOST_SETUP.id not in self.session.setups:
+            self._keep(_LOST_SETUP)
+        return _LOST_SETUP.id
 
     def _agent(self, name: str, setup: str, base: int | None = None) -> Agent:
         if name not in self.session.agents:
@@ -66,7 +73,7 @@ class Mender:
         return replace(born, parent=parent, setup=self._setup(born.setup), base=base)
 
     def _message(self, message: Message) -> Message:
-        if message.id in self.session.messages or not _well_formed(message.content):
+        if message.id in self.session.messages:
             raise KeyError(message.id)
         agent = self._agent(message.agent, message.setup, message.parent)
         if message.setup not in self.session.setups:
@@ -74,12 +81,38 @@ class Mender:
         if message.parent is not None and message.parent not in self.session.messages:
             self.faults[f"message id {message.parent} is missing"] = None
             message = replace(message, parent=agent.head.id if agent.head else None)
-        if message.kind in ("results", "handover"):
-            message = replace(message, content=tuple(self._result(agent, block) for block in message.content))
-        return message
+        if message.kind == "reply":
+            content = [self._replied(message, block) for block in message.content]
+        else:
+            content = [self._heard(agent, block) for block in message.content]
+        return message if all(map(is_, content, message.content)) else replace(message, content=tuple(content))
 
-    def _result(self, agent: Agent, block: Block) -> Block:
+    def _replied(self, reply: Message, block: Block) -> Block:
+        if not shapes.fits_reply(block):
+            return self._unusable()
+        if block["type"] == "tool_use":
+            if block["id"] in self._calls and self._repeats(reply, block):
+                return self._unusable()
+            self._calls.add(block["id"])
+        return block
+
+    def _repeats(self, reply: Message, call: Block) -> bool:
+        """An id must be unique only along one path."""
+        before = takewhile(lambda block: block is not call, reply.content)
+        earlier = (block for message in self._path_to(reply) for block in message.content)
+        return any(block.get("id") == call["id"] for block in chain(before, earlier))
+
+    def _path_to(self, message: Message) -> Iterable[Message]:
+        return () if message.parent is None else self.session.back_from(self.session.messages[message.parent])
+
+    def _unusable(self) -> Block:
+        self.faults["a part of a message is unusable"] = None
+        return text_block("[A damaged part of the saved session was here.]")
+
+    def _heard(self, agent: Agent, block: Block) -> Block:
         """A result with no content stands for the one in its `tool_end` record."""
+        if not shapes.fits_user(block):
+            return self._unusable()
         if block["type"] != "tool_result" or "content" in block:
             return block
         if end := agent.ended_calls.get(block["tool_use_id"]):
@@ -98,23 +131,3 @@ class Mender:
 
 def _parent_of(agent: str) -> str | None:
     return None if agent == MAIN else agent.rpartition(".")[0] or MAIN
-
-
-def _well_formed(content: Iterable[object]) -> bool:
-    for block in content:
-        if not isinstance(block, dict) or not isinstance(kind := block.get("type"), str):
-            return False
-        if kind in ("text", "thinking"):
-            fine = isinstance(block.get(kind), str)
-        elif kind == "tool_use":
-            fine = [type(block.get(key)) for key in ("id", "name", "input")] == [str, str, dict]
-        elif kind == "tool_result":
-            parts = block.get("content", "")
-            fine = isinstance(block.get("tool_use_id"), str) and (
-                isinstance(parts, str) or (isinstance(parts, list) and _well_formed(parts))
-            )
-        else:
-            fine = True
-        if not fine:
-            return False
-    return True

@@ -1,5 +1,6 @@
 """Read a session file in any JSON spelling, and salvage a damaged one."""
 
+import contextlib
 import gc
 import json
 import re
@@ -14,13 +15,14 @@ from forkcli.protocol.blocks import clean_json
 from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.records import FORMAT, Header, Record
 from forkcli.protocol.session import Session
+from forkcli.store.limits import MAX_BYTES, MAX_NESTING
 from forkcli.store.mend import Mender
 
-MAX_BYTES = 1 << 30
-MAX_NESTING = 200
+HEAD_BYTES = 1 << 16  # enough to tell a session from another program's file
 
 _DECODER = msgspec.json.Decoder(list[Record])
 _BETWEEN_RECORDS = re.compile(r"[\s,\x00]*")
+_EARLY_RECORD = re.compile(r'\{\s*"type"\s*:\s*"(?:setup|agent)"\s*,\s*"time"')
 _RECORD_START = re.compile(
     r'\{\s*"type"\s*:\s*"(?:' + "|".join(r.__struct_config__.tag for r in Record.__args__) + ')"'
 )
@@ -39,16 +41,47 @@ class Saved:
     damaged: bool = False  # rewriting it would lose more than a torn last record
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, most: int = -1) -> bytes:
     try:
         info = path.stat()
         if not stat.S_ISREG(info.st_mode):
             raise BadInputError(f"{path} is not a file. Name a session file; `forkagent list` shows them.")
         if info.st_size > MAX_BYTES:
             raise BadInputError(f"{path} has {info.st_size >> 20:,} MB, and the limit is {MAX_BYTES >> 20:,} MB.")
-        return path.read_bytes()
+        with path.open("rb") as file:
+            return file.read(most)
     except OSError as error:
         raise BadInputError(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def decode(data: bytes) -> str:
+    return data.decode(json.detect_encoding(data), "replace")
+
+
+def starts_a_session(head: bytes) -> bool:
+    """Whether a file that starts so is forkagent's own, even with its first record lost or damaged."""
+    text = decode(head).strip()
+    if not text.startswith("["):
+        return False
+    with contextlib.suppress(RecursionError):
+        if isinstance(first := next(_values(text), None), dict):
+            if first.get("type") in ("setup", "agent") or (first.get("type") == "session" and "format" in first):
+                return True
+            if "role" in first:
+                return False
+    return bool(_EARLY_RECORD.search(text))
+
+
+@contextlib.contextmanager
+def guarded(name: str) -> Iterator[None]:
+    """Around the parsing of a file. Nothing made there is garbage, and collecting would take as long as reading."""
+    gc.disable()
+    try:
+        yield
+    except RecursionError:
+        raise BadInputError(f"{name} is nested too deeply: the limit is {MAX_NESTING} levels.") from None
+    finally:
+        gc.enable()
 
 
 def read(path: Path) -> Saved:
@@ -56,14 +89,8 @@ def read(path: Path) -> Saved:
 
 
 def parse(data: bytes, name: str) -> Saved:
-    # Nothing made here is garbage, and collecting would take as long as the reading.
-    gc.disable()
-    try:
+    with guarded(name):
         return _parse(data, name)
-    except RecursionError:
-        raise BadInputError(f"{name} is nested too deeply to be a session (over {MAX_NESTING} levels).") from None
-    finally:
-        gc.enable()
 
 
 def _parse(data: bytes, name: str) -> Saved:
@@ -71,7 +98,7 @@ def _parse(data: bytes, name: str) -> Saved:
         records, lost, torn = _DECODER.decode(data), 0, False
         tidy = data.startswith(b"[\n{") and data.endswith(b"}\n]\n") and data.count(b"\n") == len(records) + 2
     except (msgspec.DecodeError, UnicodeError):
-        records, lost, torn = _salvage(data.decode(json.detect_encoding(data), "replace").strip(), name)
+        records, lost, torn = _salvage(decode(data).strip(), name)
         tidy = False
     if not records or not isinstance(header := records[0], Header):
         if not any(record.__struct_config__.tag in ("setup", "agent") for record in records):

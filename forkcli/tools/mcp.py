@@ -7,7 +7,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,11 +15,11 @@ import msgspec
 
 from forkcli import config
 from forkcli.host.approval import Request
+from forkcli.images import image_block
 from forkcli.kernel.kernel import Kernel
 from forkcli.kernel.tool import Call, Result, Tool
 from forkcli.protocol.blocks import Block, Json, clean_json, text_block
 from forkcli.protocol.errors import BadInputError, ToolError
-from forkcli.tools.images import image_block
 
 if TYPE_CHECKING:
     import mcp
@@ -128,6 +128,9 @@ class Servers:
 
     def __bool__(self) -> bool:
         return bool(self._servers)
+
+    def __iter__(self) -> Iterator[Server]:
+        return iter(self._servers)
 
     def status(self) -> list[str]:
         return [f"{server.name}: {server.state}" for server in self._servers]

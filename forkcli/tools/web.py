@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 from urllib.parse import urljoin
 
 from forkcli.host.approval import Request
+from forkcli.images import image_block
 from forkcli.kernel.kernel import Kernel
 from forkcli.kernel.tool import Arguments, Call, Result, Tool
 from forkcli.model.reply import ModelError
 from forkcli.protocol.blocks import Block
 from forkcli.protocol.errors import ToolError
-from forkcli.tools.images import image_block
 
 if TYPE_CHECKING:
     import httpx2

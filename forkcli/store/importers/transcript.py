@@ -1,0 +1,57 @@
+"""What each format's reader hands to the normaliser."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from forkcli.protocol.blocks import Block
+from forkcli.protocol.records import Kind, Usage
+
+
+@dataclass(slots=True, eq=False)
+class Turn:
+    """A message as the other program saved it. Its blocks are unchecked, and results may stand in any turn."""
+
+    kind: Kind
+    content: list[Block]
+    time: float = 0
+    model: str = ""
+    usage: Usage | None = None
+    cost_usd: float | None = None
+    keeps: "Turn | None" = None  # a summary's: the first earlier turn that the model still sees
+
+
+@dataclass(eq=False)
+class Transcript:
+    format: str
+    turns: list[Turn] = field(default_factory=list)
+    id: str = ""
+    folder: str = ""
+    title: str = ""
+    diffs: dict[str, str] = field(default_factory=dict)  # by the id of the call that made the edit
+    children: list["Transcript"] = field(default_factory=list)
+    call: str = ""  # a subagent's: the parent's call that started it, where that is known
+
+
+class Losses:
+    """What an import left out or repaired. In a phrase, `{s}` marks the place of the plural, by default the end."""
+
+    def __init__(self) -> None:
+        self._left: Counter[str] = Counter()
+        self._mended: Counter[str] = Counter()
+        self.remarks: list[str] = []
+
+    def leave(self, phrase: str, count: int = 1) -> None:
+        self._left[phrase] += count
+
+    def mend(self, phrase: str, count: int = 1) -> None:
+        self._mended[phrase] += count
+
+    def sentences(self) -> list[str]:
+        groups = (("Left out", +self._left), ("Repaired", +self._mended))
+        told = [f"{verb}: {', '.join(map(_counted, counts.items()))}." for verb, counts in groups if counts]
+        return [*told, *self.remarks]
+
+
+def _counted(entry: tuple[str, int]) -> str:
+    phrase, count = entry
+    return f"{count:,} " + (phrase if "{s}" in phrase else phrase + "{s}").format(s="s" * (count != 1))

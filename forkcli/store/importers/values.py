@@ -1,0 +1,85 @@
+"""The JSON objects in a file: one document or one a line, in any spelling, and whatever is whole in a torn one."""
+
+import contextlib
+import io
+import json
+import re
+from collections.abc import Iterator
+
+import msgspec
+
+from forkcli.protocol.blocks import Json, clean_json
+from forkcli.protocol.errors import BadInputError
+from forkcli.store import limits
+from forkcli.store.importers.transcript import Losses
+from forkcli.store.reader import decode
+
+_ZSTD = b"\x28\xb5\x2f\xfd"
+_FIRST_OBJECT = re.compile(r"^([ \t]*)\{", re.MULTILINE)
+_GAP = re.compile(r"[\s,\[\]\x00\x1e\ufeff]*")
+# It takes what msgspec refuses: lone surrogates, NaN and raw control characters.
+_LENIENT = json.JSONDecoder(strict=False, parse_constant=lambda _: None)
+
+
+def values_in(data: bytes, name: str, losses: Losses) -> list[Json]:
+    text = decode(_unpack(data, name) if data.startswith(_ZSTD) else data)
+    if not text or text.isspace():
+        raise BadInputError(f"{name} is empty.")
+    try:
+        whole = _document(text)
+        values = whole if isinstance(whole, list) else [whole]
+    except ValueError as error:
+        values = [value for piece in _pieces(text) for value in _values(piece)]
+        if not any(values) and text.lstrip().startswith(("{", "[")):
+            raise BadInputError(f"{name} is not a session or a transcript: its JSON is broken ({error}).") from None
+    found = [value for value in values if isinstance(value, dict)]
+    losses.leave("unreadable line", len(values) - len(found))
+    limits.check_nesting(values)
+    return found
+
+
+def _unpack(data: bytes, name: str) -> bytes:
+    import zstandard
+
+    unpacked = io.BytesIO()
+    try:
+        with zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True) as stream:
+            while piece := stream.read(1 << 22):
+                unpacked.write(piece)
+                if unpacked.tell() > limits.MAX_BYTES:
+                    raise BadInputError(f"{name} unpacks to more than the limit of {limits.MAX_BYTES >> 20:,} MB.")
+    except zstandard.ZstdError as error:
+        raise BadInputError(f"{name} is a damaged zstd file: {error}.") from None
+    return unpacked.getvalue()
+
+
+def _document(text: str) -> object:
+    with contextlib.suppress(ValueError, msgspec.DecodeError):
+        return msgspec.json.decode(text)
+    return clean_json(_LENIENT.decode(text))
+
+
+def _pieces(text: str) -> Iterator[str]:
+    """Cut before each line that opens an outermost object, so that a fault costs only its own. Only LF ends a line."""
+    first = _FIRST_OBJECT.search(text)
+    indent = min(len(first[1]), 100) if first else 0
+    start = 0
+    for cut in re.finditer(rf"\n[ \t\x00\ufeff]{{0,{indent}}}\{{", text):
+        yield text[start : cut.start()]
+        start = cut.start()
+    yield text[start:]
+
+
+def _values(piece: str) -> list[object]:
+    """With a None at the end, if the rest cannot be parsed."""
+    with contextlib.suppress(ValueError, msgspec.DecodeError):
+        return [msgspec.json.decode(piece)]
+    values: list[object] = []
+    position = 0
+    while (gap := _GAP.match(piece, position)) and gap.end() < len(piece):
+        try:
+            value, position = _LENIENT.raw_decode(piece, gap.end())
+        except ValueError:
+            return [*values, None]
+        values.append(clean_json(value))
+    return values
