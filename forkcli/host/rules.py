@@ -5,11 +5,16 @@ import shlex
 from collections.abc import Collection
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from pathlib import Path
 
+from forkcli import config
+from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import BadInputError
 
 EDIT_TOOLS = ("edit_file", "write_file", "merge")
 _PATH_TOOLS = (*EDIT_TOOLS, "read_file")
+# Writing these can get a program run or a call approved, so "accept edits" does not cover them.
+_GUARDED = {".git", config.PROJECT_FOLDER, ".mcp.json"}
 
 # The whole of the shell's language that a rule can approve: plain and quoted words, joined by && || | and ;.
 # Anything else (expansions, redirections to files, subshells, here-documents, line breaks) is asked about.
@@ -54,6 +59,15 @@ def allowed(rules: Collection[Rule], tool: str, subject: str) -> bool:
     if parts is None:
         return any(rule.covers(tool, None) for rule in rules)
     return all(any(rule.covers(tool, part) for rule in rules) for part in parts)
+
+
+def name_of(path: Path, folder: Path) -> str:
+    """A path as the user and the rules see it: from the project's folder, or in full if it lies outside."""
+    return clean(str(path.relative_to(folder) if path.is_relative_to(folder) else path))
+
+
+def is_routine(name: str) -> bool:
+    return not name.startswith("/") and _GUARDED.isdisjoint(name.lower().split("/"))
 
 
 def simple_commands(command: str) -> list[str] | None:

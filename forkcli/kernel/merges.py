@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
+from forkcli.host import rules
 from forkcli.host.approval import Request
 from forkcli.host.git import GitError, in_thread
 from forkcli.host.machine import Machine
@@ -27,8 +28,9 @@ class Merges:
     async def changes(self, child: Agent) -> tuple[str, ...]:
         return tuple(map(clean, await in_thread(self._snapshots.changed, child.base, child.tree)))
 
-    def needs_approval(self, parent: Agent) -> bool:
-        return not parent.owner.born.tree and not self._machine.approvals.is_allowed(self._request(parent, ("**",)))
+    def needs_approval(self, parent: Agent, paths: Sequence[str] = ()) -> bool:
+        """For these paths, or by default for any edit in the project's folder."""
+        return not parent.owner.born.tree and not self._machine.approvals.is_allowed(self._request(parent, paths))
 
     async def merge(
         self, parent: Agent, children: Sequence[Agent], check: Callable[[str], Awaitable[None]]
@@ -37,7 +39,8 @@ class Merges:
         if self._places.read_only(parent):
             raise ToolError("Its parent may not change files.")
         self._snapshots.require(*(tree for child in children for tree in (child.base, child.tree)))
-        if children[0].born.terms.check_merged or self.needs_approval(parent):
+        paths = [path for child in children for path in await self.changes(child)]
+        if children[0].born.terms.check_merged or self.needs_approval(parent, paths):
             ours = await self._current(parent)
             combined, _ = await in_thread(self._combine, ours, children)
             if combined != ours:
@@ -76,15 +79,20 @@ class Merges:
 
     async def _approve(self, parent: Agent, children: Sequence[Agent], ours: str, combined: str) -> None:
         batch = (parent.id, children[0].born.call)
-        if not parent.owner.born.tree and batch not in self._approved:
-            paths = await in_thread(self._snapshots.changed, ours, combined)
+        paths = await in_thread(self._snapshots.changed, ours, combined)
+        if self.needs_approval(parent, paths) and not (
+            batch in self._approved and self._request(parent, paths).routine
+        ):
             diff = clean(await in_thread(self._snapshots.diff, ours, combined))
             names = ", ".join(child.id for child in children[:8]) + ", …" * (len(children) > 8)
             await self._machine.approvals.require(self._request(parent, paths, f"Merge the changes of {names}", diff))
             self._approved.add(batch)
 
-    def _request(self, parent: Agent, paths: tuple[str, ...], title: str = "", diff: str = "") -> Request:
-        return Request(parent.id, "merge", paths, title, diff, is_diff=True, offers=("edit_file",))
+    def _request(self, parent: Agent, paths: Sequence[str], title: str = "", diff: str = "") -> Request:
+        names = tuple(rules.name_of(self._machine.project.root / path, self._machine.folder) for path in paths)
+        routine = all(map(rules.is_routine, names))
+        offers = ("edit_file",) * routine
+        return Request(parent.id, "merge", names or ("**",), title, diff, is_diff=True, offers=offers, routine=routine)
 
     async def rebase(self, child: Agent) -> str:
         """Put the child's unmerged changes on its parent's files. Returns what to tell it of those that conflict."""

@@ -64,6 +64,8 @@ class Site:
             "read-only": "You may read files, but not change them.",
             "isolated": "You work in a private copy of the files, at the same paths. It is merged when you end.",
         }[terms.workspace]
+        if (told := self._journal.session.header.folder) != str(self._machine.folder):  # on a worker
+            said = f"{said} Here the project is not at {told}, so use relative paths in commands.".strip()
         return f"{said} When you end, this must pass: `{terms.check}`".strip() if terms.check else said
 
     @contextlib.asynccontextmanager
@@ -71,7 +73,8 @@ class Site:
         """An agent's whole run. `main` keeps its place between prompts, and with it its background commands."""
         if agent.parent is None:
             # Taken while the model reads the prompt. Tools wait for it on the workspace's lock.
-            snapshot = asyncio.create_task(self._places.snapshot(agent, agent.head.id if agent.head else None))
+            prompt = agent.head.id if agent.head and agent.head.kind == "prompt" else None
+            snapshot = asyncio.create_task(self._places.snapshot(agent, prompt))
             try:
                 yield
             finally:
@@ -101,6 +104,7 @@ class Site:
         if agent.born.item is not None:
             variables = variables | {"FORKAGENT_ITEM": templates.item_text(agent.born.item)}
         self._table.mark_running(agent)
+        await self._journal.commit()
         command = self._places.command(agent, "")
         return await self._places.execute(
             agent, command, line, workspace=workspace, stdin=stdin, variables=variables, timeout=COMMAND_SECONDS

@@ -265,7 +265,7 @@ class Snapshot(Event, frozen=True, kw_only=True, tag="snapshot"):
 
     agent: str
     tree: str
-    message: int | None = None  # one already saved, for which it holds too
+    message: int | None = None  # it holds from this message on, though that was saved before it
     base: str = ""  # after a merge: what the agent's changes are now measured from
 
 

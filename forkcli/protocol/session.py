@@ -344,8 +344,10 @@ class Session:
         agent.tree = snapshot.tree
         if snapshot.base:
             agent.earlier_base, agent.base = agent.base, snapshot.base
-        if snapshot.message is not None:
-            self.snapshots[snapshot.message] = snapshot.tree
+        for message in self.back_from(agent.head):
+            if snapshot.message is None or message.id < snapshot.message:
+                break
+            self.snapshots[message.id] = snapshot.tree
 
 
 _FOLDS: dict[type[Event], Any] = {

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from forkcli import config
+from forkcli.host import rules
 from forkcli.host.approval import Request
 from forkcli.host.git import GitError
 from forkcli.host.workspace import Place
@@ -13,9 +13,6 @@ from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import ToolError
 from forkcli.protocol.session import Agent
 from forkcli.store import index
-
-# Writing these can get a program run or a call approved, so "accept edits" does not cover them.
-_GUARDED = {".git", config.PROJECT_FOLDER, ".mcp.json"}
 
 
 class Access:
@@ -35,15 +32,19 @@ class Access:
             raise ToolError(f"{why}, so no file may change. Say what you would change instead.")
         try:
             whole = self.folder / os.path.expanduser(path)  # noqa: PTH111 (the Path method raises on an unknown user)
-            return await self._kernel.workplaces.of(agent).locate(whole, writing=writing)
+            return await self._kernel.workplaces.of(agent).locate(self._here(whole), writing=writing)
         except GitError as error:
             raise ToolError(str(error)) from None
 
+    def _here(self, path: Path) -> Path:
+        """On a worker, the history names the project by its path on the machine that submitted the job."""
+        told = self._kernel.journal.session.header.folder
+        if told == str(self.folder) or not path.is_relative_to(told) or any(map(path.is_relative_to, self._readable)):
+            return path
+        return self.folder / path.relative_to(told)
+
     def name(self, place: Place) -> str:
-        """As the user and the rules see it: from the project's folder, or in full if it lies outside."""
-        return clean(
-            str(place.known.relative_to(self.folder) if place.known.is_relative_to(self.folder) else place.known)
-        )
+        return rules.name_of(place.known, self.folder)
 
     async def permit_reading(self, agent: Agent, path: str) -> None:
         place = await self.place(agent, path)
@@ -61,13 +62,9 @@ class Access:
         if agent.owner.born.tree:  # its merge is approved instead
             return
         name = self.name(place)
-        routine = is_routine(name)
+        routine = rules.is_routine(name)
         title = f"{'Edit' if place.real.exists() else 'Create'} {name}"
         offers = ("edit_file" if routine else f"edit_file({name})",)
         await self._kernel.machine.approvals.require(
             Request(agent.id, tool, (name,), title, diff, is_diff=True, offers=offers, routine=routine)
         )
-
-
-def is_routine(name: str) -> bool:
-    return not name.startswith("/") and _GUARDED.isdisjoint(name.lower().split("/"))

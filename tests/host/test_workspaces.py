@@ -197,6 +197,14 @@ async def test_a_batchs_merge_is_one_question_with_its_diff(desk):
     assert desk.statuses() == ["done"] * 4 and len(list(desk.work.iterdir())) == 4
 
 
+async def test_accepting_edits_does_not_cover_a_merge_that_reaches_outside_the_folder(desk):
+    desk.write({"app/a": "", "other/b": ""})
+    desk.commit_all()
+    desk.script(main=[isolated(*tasks("part", 2))], part=[shell({1: "echo x > a", 2: "echo x > ../other/b"})])
+    await desk.ask(mode="edits", folder=desk.work / "app")
+    assert desk.statuses() == ["done", "failed"] and (desk.read("app/a"), desk.read("other/b")) == ("x\n", "")
+
+
 async def test_a_failed_check_goes_back_twice_and_what_it_leaves_is_not_merged(desk):
     desk.script(
         main=[isolated("TASK-good", "TASK-bad", check="touch junk; grep -q RIGHT")],

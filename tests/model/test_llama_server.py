@@ -16,9 +16,7 @@ pytestmark = pytest.mark.needs("llama-server")
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     weights = local.resolve("local:tiny").fetch(lambda *_: None)
-    # The adapter knows only its own short system prompt, so the template puts that in place of the full one.
-    swap = f"{{%- set messages = [{{'role': 'system', 'content': '{tiny.SYSTEM}'}}] + messages[1:] -%}}\n"
-    (template := tmp_path_factory.mktemp("llama") / "chat.jinja").write_text(swap + tiny.chat_template())
+    (template := tmp_path_factory.mktemp("llama") / "chat.jinja").write_text(tiny.chat_template())
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{(port := free.getsockname()[1])}"
@@ -40,9 +38,11 @@ def server(tmp_path_factory):
             process.kill()
 
 
-async def test_a_fork_runs_on_llama_server(server, desk):
+async def test_a_fork_runs_on_llama_server(server, desk, monkeypatch):
+    # The server gets every tool's schema, but the adapter knows only its own short system prompt.
+    monkeypatch.setattr("forkcli.runtime.prompt.system_prompt", lambda *_: tiny.SYSTEM)
     desk.configure(f'[endpoints.llamacpp]\nurl = "{server}"\nmax_output = 200')
     outcome = await desk.ask("Fork two children to calculate 812 * 44 and 9001 - 17.", model="llamacpp", max_turns=4)
-    assert (outcome.status, outcome.cost_usd) == ("done", 0) and outcome.usage.cache_read_input_tokens
+    assert (outcome.reason, outcome.cost_usd) == ("", 0) and outcome.usage.cache_read_input_tokens
     first, second = (desk.session.answer(child) for child in desk.session.main.children)
     assert "35728" in first and "8984" in second
