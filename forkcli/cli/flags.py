@@ -10,11 +10,20 @@ from typer import Argument, Option
 
 SESSION_HELP = "A path, an id, the start of an id, or a name. By default, this folder's latest."
 
-Session = Annotated[str | None, Argument(help=SESSION_HELP, show_default=False)]
+
+def _session_ids(incomplete: str) -> list[str]:
+    from forkcli.store import index
+
+    return [each.path.stem for each in index.listings() if each.path.stem.startswith(incomplete)]
+
+
+Session = Annotated[str | None, Argument(help=SESSION_HELP, show_default=False, autocompletion=_session_ids)]
 AgentId = Annotated[str, Option("--agent", metavar="ID", help="A child, such as 2 or 2.1.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Latest = Annotated[bool, Option("--continue", "-c", help="Go on with this folder's latest session.")]
-Resume = Annotated[str | None, Option("--resume", metavar="SESSION", help="Go on with this session.")]
+Resume = Annotated[
+    str | None, Option("--resume", metavar="SESSION", help="Go on with this session.", autocompletion=_session_ids)
+]
 Workspace = Annotated[Literal["shared", "read-only", "isolated"] | None, Option(help="Whose files each one works in.")]
 Check = Annotated[str | None, Option(metavar="COMMAND", help="A command that must pass when each one ends.")]
 

@@ -45,12 +45,13 @@ async def attend(
 
             await stack.enter_async_context(watch(chats, runtime.approvals))
         start()
+        outcomes = asyncio.gather(*(chat.settled() for chat in chats))
         try:
-            return [await chat.settled() for chat in chats]
+            return await asyncio.shield(outcomes)
         except asyncio.CancelledError:
             for chat in chats:
                 chat.interrupt(everything=True)
-            return [await chat.settled() for chat in chats]
+            return await outcomes
 
 
 def report(outcomes: Sequence[Outcome], *, as_json: bool, answers: bool = True, titles: Sequence[str] = ()) -> int:

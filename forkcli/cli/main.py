@@ -1,5 +1,6 @@
 """The program's entry: an error becomes a sentence and an exit status."""
 
+import gc
 import io
 import os
 import sys
@@ -8,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from forkcli.cli import branches, running, sessions
+from forkcli.cli import branches, doctor, running, sessions, sharing
 from forkcli.cli.output import say
 from forkcli.protocol.errors import ForkagentError
 
@@ -31,9 +32,12 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "show": sessions.show,
     "list": sessions.list_sessions,
     "rm": sessions.remove,
+    "import": sharing.import_file,
+    "export": sharing.export,
     "diff": branches.diff,
     "merge": branches.merge,
     "compare": branches.compare,
+    "doctor": doctor.doctor,
 }
 for name, command in _COMMANDS.items():
     app.command(name)(command)
@@ -57,6 +61,7 @@ def _top(
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # imports make many objects and little garbage, and each collection walks them
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="replace")

@@ -27,7 +27,7 @@ _ASIDE = "A side question from the user. Answer it from what you already know, a
 
 @dataclass(frozen=True)
 class Outcome:
-    """How the work ended. The usage and cost are those of every request since the chat was opened."""
+    """How the work ended. The usage and cost are those of every request since the last outcome."""
 
     status: State
     text: str
@@ -134,6 +134,7 @@ class Chat:
         main, bill = self.session.main, Bill()
         for charge in self.session.charges[self._earlier_charges :]:
             bill.add(charge)
+        self._earlier_charges = len(self.session.charges)
         text = "\n\n".join(filter(None, [self.session.answer(main), main.last.partial]))
         cost = None if bill.cost_usd is None else round(bill.cost_usd, 8)
         return Outcome(main.status, text, main.last.reason, self.path, bill.usage, cost)

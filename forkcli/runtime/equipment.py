@@ -6,6 +6,7 @@ from typing import Any
 from forkcli.kernel.kernel import Kernel
 from forkcli.kernel.tool import Tool
 from forkcli.protocol import setups
+from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.events import Note
 from forkcli.protocol.records import Setup, WorkspaceKind
 from forkcli.runtime import prompt
@@ -20,7 +21,7 @@ from forkcli.tools.web import WebTools
 
 
 class Equipment:
-    def __init__(self, kernel: Kernel, workspace: WorkspaceKind) -> None:
+    def __init__(self, kernel: Kernel, workspace: WorkspaceKind, offered: frozenset[str] | None) -> None:
         self._kernel, self._journal = kernel, kernel.journal
         access = Access(kernel, prompt.skill_folders(kernel.machine.folder))
         self._built_in = [
@@ -32,6 +33,9 @@ class Equipment:
             *WebTools(kernel).tools(),
             CALCULATE,
         ]
+        if unknown := (offered or set()) - {tool.name for tool in self._built_in}:
+            raise BadInputError(f"There is no built-in tool {min(unknown)!r}.")
+        self._withheld = [tool for tool in self._built_in if offered is not None and tool.name not in offered]
         self.install([])
 
     def install(self, extra: Sequence[Tool]) -> None:
@@ -89,7 +93,10 @@ class Equipment:
             return {"system": tiny.SYSTEM, "tools": tiny.TOOLS}
         tools = self._kernel.tools
         system = prompt.system_prompt(self._kernel.machine.folder, tools, self._journal.warn)
-        return {"system": system, "tools": tuple(tool.definition() for tool in tools.values())}
+        return {
+            "system": system,
+            "tools": tuple(tool.definition() for tool in tools.values() if tool not in self._withheld),
+        }
 
 
 def _is_tiny(model: str) -> bool:

@@ -18,6 +18,7 @@ class Options:
     mode: Mode | None = None
     allow: tuple[str, ...] = ()
     limits: dict[str, float] = field(default_factory=dict)  # fields of `config.Limits`
+    builtin_tools: frozenset[str] | None = None  # those that a new session is offered; None is all
     can_ask: bool = False  # someone will answer approvals
     attended: bool = False  # someone is at a prompt, and may type while agents work
 

@@ -1,0 +1,148 @@
+"""What works on this machine, and how to mend what does not. Only a live check sends a request."""
+
+import os
+import re
+import shutil
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from forkcli import config
+from forkcli.host import sandbox
+from forkcli.host.git import GitError, git
+from forkcli.model import local
+from forkcli.protocol.errors import ForkagentError
+from forkcli.protocol.records import Charge
+from forkcli.runtime.options import Options, settled_model
+from forkcli.runtime.runtime import Runtime
+
+LIVE_BUDGET = 0.50
+_LIVE_PROMPT = (
+    "This is a test of forking. Call fork once, with two prompts: one child works out 17 * 23, and the other 19 * 29. "
+    "Then reply with both results."
+)
+_MERGING_GIT = (2, 38)
+
+
+@dataclass(frozen=True)
+class Finding:
+    state: Literal["ok", "note", "FAIL"]  # a note is of something optional that is missing
+    subject: str
+    said: str
+    remedy: str = ""
+
+
+async def findings(options: Options, *, live: bool) -> AsyncIterator[Finding]:
+    for finding in (_storage(), _credentials(), *_local_models(), _git(), _ripgrep(), _bubblewrap()):
+        yield finding
+    try:
+        runtime = Runtime(replace(options, limits={"budget": LIVE_BUDGET, "max_agents": 2, "concurrency": 2}))
+    except ForkagentError as error:
+        yield Finding("FAIL", "settings", str(error), "Correct it, or move the file away to use the defaults.")
+        return
+    async with runtime:
+        yield _model(runtime)
+        for finding in await _servers(runtime):
+            yield finding
+        if live:
+            yield await _live_fork(runtime)
+
+
+def _storage() -> Finding:
+    folder = config.data_folder()
+    if os.access(next(each for each in (folder, *folder.parents) if each.exists()), os.W_OK):
+        return Finding("ok", "sessions", f"kept under {folder}")
+    return Finding("FAIL", "sessions", f"{folder} cannot be written", "Set FORKAGENT_HOME to a folder that can.")
+
+
+def _credentials() -> Finding:
+    if config.has_anthropic_credentials():
+        return Finding("ok", "credentials", "found; --live tries them")
+    return Finding("note", "credentials", "none for Anthropic", "To use Claude: export ANTHROPIC_API_KEY=…")
+
+
+def _local_models() -> Iterator[Finding]:
+    for name in ("local", "local:tiny"):
+        if (model := local.resolve(name)).fetched():
+            yield Finding("ok", name, model.description)
+        else:
+            size = f"{(model.download_bytes or 0) / 1e6:,.0f} MB"
+            yield Finding("note", name, "not fetched", f"`forkagent --model {name}` fetches it ({size}).")
+
+
+def _git() -> Finding:
+    remedy = "Install git 2.38 or later, for isolated children and time travel."
+    try:
+        version = git("--version", folder=Path.cwd()).strip()
+    except GitError as error:
+        return Finding("note", "git", str(error), remedy)
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _MERGING_GIT:
+        return Finding("note", "git", f"{version}, which cannot merge children's files", remedy)
+    return Finding("ok", "git", version)
+
+
+def _ripgrep() -> Finding:
+    if path := shutil.which("rg"):
+        return Finding("ok", "ripgrep", path)
+    return Finding("note", "ripgrep", "not installed, so grep is slower", "Install the package ripgrep.")
+
+
+def _bubblewrap() -> Finding:
+    unconfined = "so the commands of read-only and isolated children are not confined"
+    if not shutil.which("bwrap"):
+        return Finding(
+            "note", "bubblewrap", f"not installed, {unconfined}", "On Linux, install the package bubblewrap."
+        )
+    if not sandbox.works():
+        remedy = "Allow it user namespaces: on Ubuntu 24.04, by an AppArmor profile for bwrap with `userns,`."
+        return Finding("note", "bubblewrap", f"installed but forbidden, {unconfined}", remedy)
+    if not sandbox.overlays_work():
+        said = "works, but ignored folders such as .venv are read-only in copies"
+        return Finding("note", "bubblewrap", said, "Private writes to them need bubblewrap 0.11 and Linux 5.11.")
+    return Finding("ok", "bubblewrap", "works")
+
+
+def _model(runtime: Runtime) -> Finding:
+    if not (model := settled_model(runtime.options, runtime.settings)):
+        return Finding("note", "model", "none is chosen", "`forkagent` asks, and `model` in config.toml sets one.")
+    try:
+        runtime.routes.check(model)
+    except ForkagentError as error:
+        return Finding("FAIL", "model", model, str(error))
+    return Finding("ok", "model", model)
+
+
+async def _servers(runtime: Runtime) -> list[Finding]:
+    warnings: list[str] = []
+    servers = runtime.servers(warnings.append)
+    await servers.ready()
+    remedy = f"Check its entry, and what it printed in {config.data_folder() / 'logs'}."
+    found = [Finding("note" if "not trusted" in text else "FAIL", "MCP", text) for text in warnings]
+    for server in servers:
+        said = f"{server.name}: {server.state}"
+        found.append(Finding("ok", "MCP", said) if server.client else Finding("FAIL", "MCP", said, remedy))
+    return found or [Finding("ok", "MCP", "no server is configured")]
+
+
+async def _live_fork(runtime: Runtime) -> Finding:
+    if not settled_model(runtime.options, runtime.settings):
+        return Finding("FAIL", "live fork", "there is no model to try", "Set ANTHROPIC_API_KEY, or pass --model.")
+    try:
+        chat = await runtime.new()
+    except ForkagentError as error:
+        return Finding("FAIL", "live fork", "it could not start", str(error))
+    chat.say(_LIVE_PROMPT)
+    outcome, children = await chat.settled(), chat.session.main.children
+    cost = "an unknown cost" if outcome.cost_usd is None else f"${outcome.cost_usd:.3f}"
+    look = f"`forkagent replay {chat.session.header.id}` shows what happened."
+    if outcome.status != "done" or [child.status for child in children] != ["done", "done"]:
+        return Finding("FAIL", "live fork", outcome.reason or f"two children did not finish, at {cost}", look)
+    first: dict[str, Charge] = {charge.agent: charge for charge in reversed(chat.session.charges)}
+    shares = [first[child.id].usage.cached_share if child.id in first else 0 for child in children]
+    said = f"the children read {shares[0]:.0%} and {shares[1]:.0%} of their prompts from the cache, at {cost} in all"
+    if min(shares) > 0.5:
+        return Finding("ok", "live fork", said)
+    return Finding(
+        "FAIL", "live fork", said, "Forks cost full price here. A gateway may be dropping the cache markers."
+    )

@@ -1,0 +1,28 @@
+"""Write docs/commands.md from the commands' own help. A test checks that it is current."""
+
+from pathlib import Path
+
+import typer
+
+from forkcli.cli.main import app
+
+PAGE = Path(__file__).resolve().parents[1] / "docs" / "commands.md"
+OPENING = """\
+# Commands
+
+Made by `scripts/make_help.py` from `--help`. `forkagent --install-completion` adds completion to your shell.
+"""
+
+
+def page() -> str:
+    top = typer.main.get_command(app)
+    context = top.context_class(top, info_name="forkagent", terminal_width=110, max_content_width=110)
+    parts = [OPENING]
+    for name, command in top.commands.items():
+        text = command.get_help(command.context_class(command, info_name=name, parent=context))
+        parts.append(f"## {name}\n\n```text\n{text}\n```\n")
+    return "\n".join(parts)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
