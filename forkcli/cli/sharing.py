@@ -10,7 +10,6 @@ from typer import Argument, Option
 from forkcli.cli import flags
 from forkcli.cli.output import print_json, say, say_how_to_resume
 from forkcli.cli.sessions import load
-from forkcli.protocol.errors import BadInputError
 
 
 def import_file(
@@ -51,11 +50,8 @@ def export(
     from forkcli import export as exporters
 
     path, saved = load(session)
-    chosen = saved.session.agent(agent).id
     if out is None or str(out) == "-":
-        sys.stdout.write(exporters.render(saved.records, kind or "markdown", chosen))
-    elif out.exists() and out.samefile(path):
-        raise BadInputError(f"{out} is the session's own file. Name another.")
+        sys.stdout.write(exporters.render(saved.records, kind or "markdown", agent))
     else:
-        exporters.write(saved.records, out, kind, chosen)
+        exporters.write(path, out, kind, agent, saved.records)
         say(f"Wrote {out}")

@@ -1,1 +1,44 @@
 """A session in the forms that people share."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from forkcli.export import markdown, page, request
+from forkcli.export.outline import Outline
+from forkcli.protocol.errors import BadInputError
+from forkcli.protocol.records import MAIN, Record
+from forkcli.protocol.session import Session
+from forkcli.store import loading
+
+Format = Literal["html", "markdown", "anthropic"]
+_ENDINGS: dict[str, Format] = {
+    ".html": "html",
+    ".htm": "html",
+    ".md": "markdown",
+    ".markdown": "markdown",
+    ".json": "anthropic",
+}
+
+
+def render(records: Sequence[Record], kind: Format, agent: str = MAIN) -> str:
+    session = Session(records)
+    if kind == "anthropic":
+        return request.render(session, session.agent(agent))
+    outline = Outline(session, records, session.agent(agent))
+    return page.render(outline, records) if kind == "html" else markdown.render(outline)
+
+
+def write(
+    source: Path, path: Path, kind: Format | None = None, agent: str = MAIN, records: Sequence[Record] = ()
+) -> None:
+    """With no `kind`, the file's ending names it. `records` are those of `source`, if it was already read."""
+    if path.exists() and path.samefile(source):
+        raise BadInputError(f"{path} is the session's own file. Name another.")
+    if not (kind := kind or _ENDINGS.get(path.suffix.lower())):
+        raise BadInputError(f"{path.name} does not say which format is meant. End it in .html, .md or .json.")
+    text = render(records or loading.load(source).records, kind, agent)
+    try:
+        path.write_text(text, "utf-8")
+    except OSError as error:
+        raise BadInputError(f"{path} cannot be written: {error.strerror}.") from None

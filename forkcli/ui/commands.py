@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 import difflib
+import os
 import re
 import time
 from collections.abc import Awaitable, Callable, Iterable
@@ -222,8 +224,13 @@ async def _copy(repl: Repl, name: str) -> None:
 
 
 async def _export(repl: Repl, name: str) -> None:
-    path = Path(name or f"{repl.chat.session.header.id}.html").expanduser()
-    repl.tell(f"Wrote {repl.chat.export(repl.runtime.folder / path)}")
+    from forkcli import export
+
+    if repl.chat.path is None:
+        raise BadInputError("There is nothing to export yet.")
+    path = repl.runtime.folder / os.path.expanduser(name or f"{repl.chat.session.header.id}.html")  # noqa: PTH111
+    await asyncio.to_thread(export.write, repl.chat.path, path)
+    repl.tell(f"Wrote {path}")
 
 
 async def _exit(repl: Repl, _: str) -> None:

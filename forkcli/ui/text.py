@@ -2,31 +2,14 @@
 
 import re
 
-from forkcli.protocol.blocks import clean
+from forkcli.protocol.plain import printable, verbatim
 
-# A control sequence, or a title or link that is properly ended on its own line.
-_ESCAPE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b\([0-B]")
-# The last two ranges reorder the text around them.
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+__all__ = ["one_line", "printable", "verbatim"]
+
 # Terminals disagree on the width of what these join or vary.
 _JOINERS = re.compile("[\u200d\ufe0e\ufe0f\U0001f3fb-\U0001f3ff]")
-
-
-def printable(text: str) -> str:
-    """Drop escape codes and show other control characters as signs. Tabs and line ends stay."""
-    return verbatim(_ESCAPE.sub("", text).replace("\r\n", "\n").replace("\r", "\n"))
-
-
-def verbatim(text: str) -> str:
-    """Show every control character as a sign and drop nothing, for text that the user must judge."""
-    return _CONTROL.sub(_sign, clean(text))
 
 
 def one_line(text: str, limit: int = 600) -> str:
     """The start of a text as a single row, whose width every terminal measures alike."""
     return " ".join(_JOINERS.sub("", printable(text.lstrip()[:limit])).split())
-
-
-def _sign(match: re.Match[str]) -> str:
-    code = ord(match[0])
-    return chr(0x2400 + code) if code < 0x20 else "\ufffd"

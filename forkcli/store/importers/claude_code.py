@@ -144,14 +144,19 @@ class _Walk:
         reply, message = self._add(lines[0], "reply", content), mapping(lines[-1].get("message"))
         reply.model, reply.usage = string(message.get("model")), usage(message.get("usage"))
         self._turns |= dict.fromkeys((key(line.get("uuid")) for line in lines), reply)
+        first_result = len(self._tree)
         for call in (key(block.get("id")) for block in content if block["type"] == "tool_use"):
             unused = [found for found in self._results.get(call, ()) if id(found[1]) not in self._used]
             if unused:
                 place, result = next((found for found in unused if found[0] > places[0]), unused[0])
                 self.taken.add(place)
                 self._used.add(id(result))
+                first_result = min(first_result, place)
                 self._add(self._tree[place], "results", [result])
                 self._transcript.diffs[call] = _diff(mapping(self._tree[place].get("toolUseResult")))
+        # Its calls may begin before it is complete, and no result or subagent can be older than the reply.
+        written = max((place for place in places if place < first_result), default=places[0])
+        reply.time = moment(self._tree[written].get("timestamp"))
 
 
 def _once(blocks: Iterator[Block]) -> Iterator[Block]:
