@@ -70,6 +70,7 @@ class Approvals:
         self._granted: set[tuple[str, str]] = set()
         self._gathering: list[Question] = []
         self.pending: list[Question] = []
+        self.no_commands = ""  # if set, why no command may run, not even in the sandbox
         self.on_change: Callable[[], None] | None = None
 
     @property

@@ -26,8 +26,9 @@ _WATCHED = (
 
 
 def environment(secrets: Collection[str]) -> dict[str, str]:
-    """Ours, less the keys to models, and with nothing that would wait for a person."""
-    return {k: v for k, v in os.environ.items() if not k.startswith("ANTHROPIC_") and k not in secrets} | _QUIET
+    """Ours, less the keys to models and to jobs, and with nothing that would wait for a person."""
+    hidden = {*secrets, "FORKAGENT_DATABASE"}
+    return {k: v for k, v in os.environ.items() if not k.startswith("ANTHROPIC_") and k not in hidden} | _QUIET
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,7 @@ class Asker:
             async with route.throttle, self._routes.slots:
                 need = Need(spec, history.tokens, lease.warm_tokens if spec.claude else 0, room, greedy)
                 async with self._budget.reserve(agent, need) as max_tokens:
-                    self._journal.save()
+                    await self._journal.commit()
                     body = Body(history, markers if spec.claude else (), route.model, max_tokens)
                     started = now()
                     reply = await self._send(agent, route, history, body, lease, purpose)

@@ -25,6 +25,18 @@ class Need:
     max_tokens: int
     greedy: bool = False  # take all that is unreserved, not a share
 
+    def costs(self) -> tuple[float, float, float]:
+        """In dollars: the prompt, each token of the reply, and the least request that is worth sending."""
+        price = self.spec.price_for(self.prompt_tokens) or _UNKNOWN_PRICE
+        warm = min(self.warm_tokens, self.prompt_tokens)
+        prompt, per_token = dollars(price, Usage(0, warm, self.prompt_tokens - warm, 0)), price.output / 1e6
+        return prompt, per_token, prompt + min(LEAST_REPLY, self.max_tokens) * per_token
+
+    def tokens_for(self, share: float) -> int:
+        """The longest reply that so many dollars pay for."""
+        prompt, per_token, _ = self.costs()
+        return min(self.max_tokens, int((share - prompt) / per_token + 0.01)) if per_token else self.max_tokens
+
 
 @dataclass(frozen=True)
 class Account:
@@ -42,11 +54,7 @@ class Budget:
     @contextlib.asynccontextmanager
     async def reserve(self, agent: Agent, need: Need) -> AsyncIterator[int]:
         """Yields the `max_tokens` that can be paid for. Waits while others' reservations are in the way."""
-        price = need.spec.price_for(need.prompt_tokens) or _UNKNOWN_PRICE
-        warm = min(need.warm_tokens, need.prompt_tokens)
-        prompt = dollars(price, Usage(0, warm, need.prompt_tokens - warm, 0))
-        per_token = price.output / 1e6
-        least = prompt + min(LEAST_REPLY, need.max_tokens) * per_token
+        prompt, per_token, least = need.costs()
         while True:
             accounts = self._accounts(agent)
             tightest = min(accounts, key=lambda account: account.unspent)
@@ -57,7 +65,7 @@ class Budget:
                 break
             await self._released.wait()
         share = free if need.greedy else max(min(free, accounts[0].unspent / self._limits.concurrency), least)
-        max_tokens = min(need.max_tokens, int((share - prompt) / per_token + 0.01)) if per_token else need.max_tokens
+        max_tokens = need.tokens_for(share)
         held = Counter({account.key: int((prompt + max_tokens * per_token) * 1e6) for account in accounts})
         self._reserved.update(held)
         try:

@@ -1,5 +1,8 @@
 """The parts of the kernel, put together for one session."""
 
+from collections.abc import Callable, Coroutine
+from typing import Any
+
 from forkcli.config import Limits
 from forkcli.host.machine import Machine
 from forkcli.kernel.asker import Asker
@@ -21,20 +24,36 @@ from forkcli.kernel.workplaces import Workplaces
 from forkcli.model.history import Histories
 from forkcli.model.routes import Routes
 from forkcli.protocol.records import Status
+from forkcli.protocol.session import Agent
 from forkcli.store import index
 from forkcli.store.journal import Journal
 from forkcli.store.kept import Kept
 
 
 class Kernel:
-    def __init__(self, journal: Journal, routes: Routes, machine: Machine, limits: Limits, *, attended: bool) -> None:
+    def __init__(
+        self,
+        journal: Journal,
+        routes: Routes,
+        machine: Machine,
+        limits: Limits,
+        *,
+        attended: bool,
+        budget: Budget | None = None,
+        as_main: Callable[[], Coroutine[Any, Any, Status]] | None = None,
+    ) -> None:
+        """For a tree that spans machines, `budget` is one that they share, and `as_main` runs in place of `main`."""
+
+        def run(agent: Agent, resume: bool) -> Coroutine[Any, Any, Status]:
+            return as_main() if as_main and agent.parent is None else loop.run(agent, resume)
+
         session = journal.session
         self.journal, self.routes, self.machine = journal, routes, machine
         self.tools: dict[str, Tool] = {}  # filled by the caller, as tools are built on the kernel
         self.kept = Kept(index.state_folder(session.header.id) / "kept")
         self.histories = histories = Histories(session)
-        self.table = table = Table(journal, lambda agent, resume: loop.run(agent, resume), attended=attended)
-        self.asker = asker = Asker(journal, routes, Budget(session, limits), table)
+        self.table = table = Table(journal, run, attended=attended)
+        self.asker = asker = Asker(journal, routes, budget or Budget(session, limits), table)
         self.compactor = Compactor(journal, routes, histories, asker)
         self.workplaces = Workplaces(journal, machine, self.kept)
         self.site = site = Site(journal, table, machine, self.workplaces, self.kept)

@@ -34,6 +34,10 @@ class Maps:
             children = await self._run(Call(main, order.id), order.items, Plan(order.terms))
         except ToolError as error:
             raise LimitError(str(error)) from None
+        return self.conclude(main, children)
+
+    def conclude(self, main: Agent, children: Sequence[Agent]) -> Status:
+        """Close the user's map, whose items have all ended."""
         if stopped := next((child for child in children if child.status == "limit"), None):
             raise LimitError(stopped.last.reason)
         counts = Counter(child.status for child in children)

@@ -109,6 +109,8 @@ class Workplaces:
         lasting: bool = False,
     ) -> None:
         """A command in the sandbox needs no approval, unless it wants the network."""
+        if self._machine.approvals.no_commands:
+            raise ToolError(self._machine.approvals.no_commands)
         confined = self.confined(agent, kind)
         if confined and await asyncio.to_thread(sandbox.works) and not network:
             return

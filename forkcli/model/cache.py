@@ -6,6 +6,7 @@ children, a parent beside its background children, and hand forks in other sessi
 """
 
 import asyncio
+from collections.abc import Callable
 
 from forkcli.model.history import History
 
@@ -45,19 +46,22 @@ class Lease:
     """The right to write some prefixes. Released unwritten, it passes to one of the requests that wait."""
 
     def __init__(self, cache: PromptCache, cold: list[History], hit: History | None) -> None:
-        self._cache, self._cold, self._hit = cache, cold, hit
+        self._cache, self.cold, self._hit = cache, cold, hit
         self._released = asyncio.Event()
+        self.on_release: Callable[[], None] | None = None
         self.warm_tokens = hit.tokens if hit else 0
         self.lapsed = any(each.digest in cache._expiries for each in cold)
         cache._writers.update((each.digest, self._released) for each in cold)
 
     def written(self, sent_at: float) -> None:
         """The answer has begun. An entry's life counts from the request's start; shorter entries are not renewed."""
-        self._cache._hold([*self._cold, self._hit] if self._hit else self._cold, sent_at)
+        self._cache._hold([*self.cold, self._hit] if self._hit else self.cold, sent_at)
         self.release()
 
     def release(self) -> None:
         if not self._released.is_set():
             self._released.set()
-            for each in self._cold:
+            for each in self.cold:
                 del self._cache._writers[each.digest]
+            if self.on_release:
+                self.on_release()

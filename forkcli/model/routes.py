@@ -3,6 +3,7 @@
 import asyncio
 import importlib
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -50,6 +51,8 @@ class Routes:
     def __init__(self, endpoints: dict[str, Endpoint], concurrency: int) -> None:
         self.endpoints = PRESETS | {name: _over_preset(name, each) for name, each in endpoints.items()}
         self.slots = asyncio.Semaphore(concurrency)
+        self.new_cache: Callable[[], PromptCache] = PromptCache
+        self.elsewhere = False  # other machines will send the requests, so this one needs no key and no weights
         self._concurrency = concurrency
         self._routes: dict[str, Route] = {}
         self._servers: dict[Endpoint, tuple[Transport, Throttle]] = {}
@@ -61,6 +64,8 @@ class Routes:
 
     def check(self, name: str) -> None:
         """Raise if this machine cannot run the model. It sends nothing."""
+        if self.elsewhere:
+            return
         if local.is_local(name):
             if not local.resolve(name).fetched():
                 raise BadInputError(f"The model {name} is not on this machine. Fetch it by passing `--model {name}`.")
@@ -132,7 +137,7 @@ class Routes:
             key_name = "ANTHROPIC_API_KEY" if endpoint is _ANTHROPIC else endpoint.key_variable or "`key_variable`"
             transport = await _transport(endpoint.url or None, key, key_name, headers)
             self._servers[endpoint] = transport, Throttle(endpoint.concurrency or self._concurrency)
-        return Route(model, self.spec(name), *self._servers[endpoint])
+        return Route(model, self.spec(name), *self._servers[endpoint], self.new_cache())
 
     async def _open_local(self, name: str) -> Route:
         importing = asyncio.create_task(import_sdk())

@@ -129,10 +129,10 @@ class Runtime:
 
     async def equip(self, kernel: Kernel) -> None:
         """Give this machine's tools to a kernel whose session was set up on another."""
-        servers = self._start_servers(kernel.journal)
+        servers = self.servers(kernel.journal.warn)
         await servers.ready()
         tools = [*servers.tools(kernel, kernel.journal.warn), *self._own_tools]
-        Equipment(kernel, self.settings.workspace).install(tools)
+        Equipment(kernel, self.settings.workspace, None).install(tools)
 
     async def _files_for_branch(self, then: str, workspace: WorkspaceKind) -> tuple[str, str]:
         if not then and workspace != "isolated":
