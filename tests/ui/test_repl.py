@@ -225,3 +225,13 @@ async def test_an_idle_prompt_sets_no_timer(desk, sit):
 def test_the_manual_has_every_command():
     documented = set(re.findall(r"`/(\w+)", (Path(__file__).parents[2] / "docs/repl.md").read_text()))
     assert {command.name for command in commands.COMMANDS} <= documented
+
+
+async def test_export_writes_the_format_that_the_name_asks_for(desk, sit):
+    async with sit() as user:
+        await user.enter("/export", "nothing to export")
+        await user.turn("\x15TASK-main", "finished")
+        await user.enter("/export", "Wrote")
+        await user.enter("/export my notes.md", "Wrote")
+        await user.enter("/export a.pdf", "End it in .html")
+    assert "finished" in desk.read(f"{desk.session.header.id}.html") and "### 2. Reply" in desk.read("my notes.md")

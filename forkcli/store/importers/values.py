@@ -15,7 +15,7 @@ from forkcli.store.importers.transcript import Losses
 from forkcli.store.reader import decode
 
 _ZSTD = b"\x28\xb5\x2f\xfd"
-_FIRST_OBJECT = re.compile(r"^([ \t]*)\{", re.MULTILINE)
+_FIRST_OBJECT = re.compile(r"^([ \t]*)\{(\r?\n(?=\"))?", re.MULTILINE)
 _GAP = re.compile(r"[\s,\[\]\x00\x1e\ufeff]*")
 # It takes what msgspec refuses: lone surrogates, NaN and raw control characters.
 _LENIENT = json.JSONDecoder(strict=False, parse_constant=lambda _: None)
@@ -63,8 +63,9 @@ def _pieces(text: str) -> Iterator[str]:
     """Cut before each line that opens an outermost object, so that a fault costs only its own. Only LF ends a line."""
     first = _FIRST_OBJECT.search(text)
     indent = min(len(first[1]), 100) if first else 0
+    after = r"(?<=\})\s*" if first and first[2] else ""  # spread over lines with no indent, inner objects look alike
     start = 0
-    for cut in re.finditer(rf"\n[ \t\x00\ufeff]{{0,{indent}}}\{{", text):
+    for cut in re.finditer(rf"{after}\n[ \t\x00\ufeff]{{0,{indent}}}\{{", text):
         yield text[start : cut.start()]
         start = cut.start()
     yield text[start:]
