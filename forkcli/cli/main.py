@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from forkcli.cli import branches, doctor, running, sessions, sharing
+from forkcli.cli import branches, doctor, fleet, running, sessions, sharing
 from forkcli.cli.output import say
 from forkcli.protocol.errors import ForkagentError
 
@@ -37,6 +37,8 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "diff": branches.diff,
     "merge": branches.merge,
     "compare": branches.compare,
+    "worker": fleet.worker,
+    "jobs": fleet.jobs,
     "doctor": doctor.doctor,
 }
 for name, command in _COMMANDS.items():

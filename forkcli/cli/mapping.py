@@ -16,7 +16,8 @@ from forkcli.kernel.forks import DEFAULT_ITEMS
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.records import Item, Terms, Usage, WorkspaceKind
-from forkcli.runtime import Chat
+from forkcli.protocol.session import Session
+from forkcli.runtime import Chat, Runtime
 from forkcli.runtime.items import read_items
 
 LARGE = 50
@@ -57,16 +58,10 @@ async def run(flags: ModelFlags, order: Order, session: str | None, *, as_json: 
     source = None if session is None else load(session)[1].session
     can_ask = forking.can_ask(as_json=as_json)
     async with launch.runtime_for(launch.options_from(flags, can_ask=can_ask)) as runtime:
-        most = DEFAULT_ITEMS if runtime.limits.max_agents is None else runtime.limits.max_agents
-        if len(order.items) > most:
-            raise BadInputError(f"There are {len(order.items):,} items, and the limit is {most:,}. Raise --max-agents.")
         for command in order.commands:
             runtime.approvals.grant("bash", command)  # the user typed it
-        chat = await (runtime.branch(source, -1 if source.main.head else 0) if source else runtime.new())
-        if len(order.items) >= LARGE and sys.stderr.isatty() and (estimate := _estimate(chat, order)):
-            say(f"{estimate} The budget stops it at ${runtime.limits.budget:g}.")
-            if can_ask and not flags.yes and first_run.ask("Go ahead? [Y/n] ").lower() not in ("", "y", "yes"):
-                return 1
+        if not (chat := await prepare(runtime, flags, order, source, as_json=as_json)):
+            return 1
         with Rows.fresh(chat, order.out, as_json=as_json):
             outcomes = await headless.attend(
                 runtime, [chat], lambda: chat.map(order.items, order.terms), as_json=as_json
@@ -75,6 +70,22 @@ async def run(flags: ModelFlags, order: Order, session: str | None, *, as_json: 
     if not status and chat.path:
         say(f"{outcomes[0].text} Replay it with: forkagent replay {handle(chat.path)}")
     return status
+
+
+async def prepare(
+    runtime: Runtime, flags: ModelFlags, order: Order, source: Session | None, *, as_json: bool
+) -> Chat | None:
+    """The chat that the items fork from; None if the user turns down the estimate."""
+    most = DEFAULT_ITEMS if runtime.limits.max_agents is None else runtime.limits.max_agents
+    if len(order.items) > most:
+        raise BadInputError(f"There are {len(order.items):,} items, and the limit is {most:,}. Raise --max-agents.")
+    chat = await (runtime.branch(source, -1 if source.main.head else 0) if source else runtime.new())
+    if len(order.items) >= LARGE and sys.stderr.isatty() and (estimate := _estimate(chat, order)):
+        say(f"{estimate} The budget stops it at ${runtime.limits.budget:g}.")
+        asks = forking.can_ask(as_json=as_json) and not flags.yes
+        if asks and first_run.ask("Go ahead? [Y/n] ").lower() not in ("", "y", "yes"):
+            return None
+    return chat
 
 
 def _warn_of_gaps(items: list[Item], fields: list[str]) -> None:

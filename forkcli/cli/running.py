@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from forkcli.cli import flags as shared
+from forkcli.cli import fleet
 from forkcli.cli.flags import ModelFlags, with_model_flags
 from forkcli.protocol.errors import BadInputError
 
@@ -86,13 +87,23 @@ def map_items(
     out: Annotated[Path | None, Option(metavar="FILE", help="Gets a JSON line an item, in place of stdout.")] = None,
     workspace: shared.Workspace = None,
     check: shared.Check = None,
+    database: fleet.Url = None,
+    detach: Annotated[bool, Option("--detach", help="With --database: print the job's id, and do not wait.")] = False,
     as_json: shared.Json = False,
 ) -> None:
-    """Fork a child for each item of a file."""
+    """Fork a child for each item of a file: here, or with --database on the workers that serve it."""
+    url = fleet.require(database) if database or detach else ""
+    if detach and out:
+        raise BadInputError("A detached job writes no file. Give --out later, to `forkagent jobs follow`.")
     from forkcli.cli import launch, mapping
 
     order = mapping.Order.read([template, *(then or [])], items, out, workspace, check)
-    launch.run(mapping.run(flags, order, session, as_json=as_json))
+    if url:
+        from forkcli.cli import fleet_jobs
+
+        launch.run(fleet_jobs.submit(url, flags, order, session, detach=detach, as_json=as_json))
+    else:
+        launch.run(mapping.run(flags, order, session, as_json=as_json))
 
 
 def replay(

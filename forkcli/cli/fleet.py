@@ -1,0 +1,68 @@
+"""The commands for maps across machines: `worker` and `jobs`. They check their arguments, then hand over."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from forkcli.cli import flags as shared
+from forkcli.protocol.errors import BadInputError
+
+Action = Literal["list", "follow", "fetch", "cancel", "resume", "rm"]
+Url = Annotated[
+    str | None,
+    Option("--database", metavar="URL", envvar="FORKAGENT_DATABASE", help="The PostgreSQL that holds the jobs."),
+]
+
+
+def worker(
+    database: Url = None,
+    concurrency: Annotated[int, Option(metavar="N", min=1, max=1000, help="Items at once.")] = 8,
+    yes: Annotated[bool, Option("--yes", "-y", help="Approve every tool call. Without it, no command runs.")] = False,
+    allow: Annotated[
+        list[str] | None, Option(metavar="RULE", help="Allow calls such as 'web_fetch(*.org)'. Repeatable.")
+    ] = None,
+) -> None:
+    """Serve the map jobs in a database, until stopped."""
+    url = require(database)
+    from forkcli.cli import fleet_jobs, launch
+
+    launch.run(fleet_jobs.serve(url, concurrency, yes, tuple(allow or ())))
+
+
+def jobs(
+    action: Annotated[Action, Argument(help="What to do.")] = "list",
+    job: Annotated[str | None, Argument(help="A job's id, or its start. To follow or fetch, the latest.")] = None,
+    database: Url = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Gets a JSON line an item, in place of stdout.")] = None,
+    budget: Annotated[float | None, Option(metavar="USD", min=0, help="To resume: the job's new budget.")] = None,
+    max_turns: Annotated[int | None, Option(metavar="N", min=1, help="To resume: turns an agent.")] = None,
+    concurrency: Annotated[int | None, Option(metavar="N", min=1, help="To resume: model calls at once.")] = None,
+    as_json: shared.Json = False,
+) -> None:
+    """List, follow, fetch, cancel, resume or delete the map jobs in a database."""
+    given = {"budget": budget, "max_turns": max_turns, "concurrency": concurrency}
+    limits = {name: value for name, value in given.items() if value is not None}
+    if limits and action != "resume":
+        raise BadInputError("A job's limits change only with `forkagent jobs resume JOB`.")
+    if out and action not in ("follow", "fetch"):
+        raise BadInputError("--out goes with `forkagent jobs follow` or `forkagent jobs fetch`.")
+    if not job and action in ("cancel", "resume", "rm"):
+        raise BadInputError(f"Say which job: `forkagent jobs {action} JOB`. `forkagent jobs` lists them.")
+    url = require(database)
+    from forkcli.cli import fleet_jobs, launch
+
+    launch.run(fleet_jobs.manage(url, action, job, out, limits, as_json=as_json))
+
+
+def require(url: str | None) -> str:
+    """The URL, once it is known that there is one and that the extra is installed."""
+    if not url:
+        raise BadInputError("Name the database: --database postgresql://HOST/NAME, or set FORKAGENT_DATABASE.")
+    if not all(map(find_spec, ("dbos", "psycopg", "sqlalchemy"))):
+        raise BadInputError(
+            'A database needs the extra `fleet`. In a clone of forkagent, run `pip install ".[fleet]"`; or, if you use '
+            'scripts/run, `uv pip install -e ".[fleet]"` (without uv, `.venv/bin/pip install -e ".[fleet]"`).'
+        )
+    return url

@@ -1,0 +1,101 @@
+"""One attempt at one item: the ordinary kernel, resumed from the records that the database has."""
+
+import asyncio
+import contextlib
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from forkcli.fleet.database import Database
+from forkcli.fleet.job import RECORD, Job
+from forkcli.fleet.limits import JobBudget
+from forkcli.fleet.outbox import Claim, Outbox
+from forkcli.fleet.trees import Trees
+from forkcli.host.machine import Machine
+from forkcli.kernel.kernel import Kernel
+from forkcli.kernel.table import RESUMABLE
+from forkcli.protocol.errors import ForkagentError
+from forkcli.protocol.records import MAIN, Item, Status
+from forkcli.protocol.session import Session
+from forkcli.runtime import Runtime
+from forkcli.store.journal import Journal
+
+
+@dataclass
+class Bench:
+    """What a worker has set up for one job, and its items share."""
+
+    job: Job
+    name: str  # of the items' sessions on this machine
+    machine: Machine
+    trees: Trees
+    line: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class Attempt:
+    def __init__(self, database: Database, runtime: Runtime, claim: Claim) -> None:
+        self._database, self._runtime, self.claim = database, runtime, claim
+        self._kernel: Kernel | None = None
+        self.stopped = ""  # why, once it has been told to
+
+    def stop(self, reason: str) -> None:
+        self.stopped = self.stopped or reason
+        if kernel := self._kernel:
+            kernel.table.stop(kernel.journal.session.main.subtree(), "interrupted", self.stopped)
+
+    async def run(self, bench: Bench, item: Item, stored: int) -> tuple[Status, str]:
+        """How the item ended, and its answer. All its records are in the database by then."""
+        job, claim, name = bench.job, self.claim, str(self.claim.number)
+        self._refuse_what_cannot_run(bench)
+        session = await self._recover(bench, item, stored)
+        agent, limits = session.agents[name], job.plan.limits
+        if stored and not agent.live and agent.status not in RESUMABLE:
+            return agent.last, session.answer(agent)
+        self._runtime.routes.check(agent.setup.model)
+
+        async def await_item() -> Status:
+            """A local `main` also only waits, so mail to it wakes no model and a deadlock is seen."""
+            kernel.table.start(agent, resume=True)
+            while agent.live:
+                await kernel.table.sleep(session.main, session.main)
+            return Status(agent=MAIN, status="interrupted")  # one that was done would be revived to collect the item
+
+        with contextlib.closing(Outbox(self._database, bench.trees, claim, session, stored)) as outbox:
+            if not stored:  # the kernel takes what is live for the remains of a crash
+                agent.last = Status(agent=name, status="interrupted")
+            budget = JobBudget(session, limits, self._database, claim, outbox, bench.line)
+            journal, routes = Journal(outbox, session), self._runtime.routes
+            kernel = Kernel(journal, routes, bench.machine, limits, attended=False, budget=budget, as_main=await_item)
+            await self._runtime.equip(kernel)
+            self._kernel = kernel
+            if not self.stopped:
+                kernel.table.start(session.main)
+            try:
+                await kernel.table.settled()
+            finally:
+                await kernel.workplaces.leave(session.main)
+            await journal.commit()
+        return agent.last, session.answer(agent)
+
+    def _refuse_what_cannot_run(self, bench: Bench) -> None:
+        """Before any model is paid for an item that would fail at its first command."""
+        terms, refusal = bench.job.plan.terms, bench.machine.approvals.no_commands
+        if refusal and (terms.check or any(stage.startswith("!") for stage in terms.stages)):
+            raise ForkagentError(refusal)
+
+    async def _recover(self, bench: Bench, item: Item, stored: int) -> Session:
+        job, claim = bench.job, self.claim
+        header = replace(job.plan.header, id=bench.name)
+        session = job.opening(header).session
+        birth = job.birth(session.main, claim.number, item)
+        if not stored:
+            session.apply(birth)
+            return session
+        rows = await self._database.rows(
+            "SELECT record FROM forkagent.records WHERE job = %s AND item = %s ORDER BY seq", claim.job, claim.number
+        )
+        session = job.opening(header, [birth, *(RECORD.decode(row.record) for row in rows)]).session
+        for agent in session.agents.values():
+            for tree in (agent.tree, agent.base, agent.born.tree):
+                await bench.trees.fetch(tree)
+        return session

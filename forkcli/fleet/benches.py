@@ -1,0 +1,82 @@
+"""A worker's set-up for each job that it serves: made at the first item, and cleared away after the last."""
+
+import asyncio
+import contextlib
+import shutil
+import time
+from collections import Counter
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from forkcli import config
+from forkcli.fleet.attempt import Bench
+from forkcli.fleet.database import Database
+from forkcli.fleet.job import Job
+from forkcli.fleet.trees import Trees
+from forkcli.host.git import GitError, in_thread
+from forkcli.host.machine import Machine
+from forkcli.runtime import Runtime
+from forkcli.store import index
+
+IDLE_SECONDS = 60.0
+
+
+class Benches:
+    def __init__(self, database: Database, runtime: Runtime) -> None:
+        self._database, self._runtime = database, runtime
+        self._benches: dict[str, Bench] = {}  # by the job's session, as a resume may change its limits
+        self._users: Counter[str] = Counter()
+        self._last_used: dict[str, float] = {}
+        self._making = asyncio.Lock()
+
+    @contextlib.asynccontextmanager
+    async def use(self, job: str, session: str) -> AsyncIterator[Bench]:
+        self._users[session] += 1
+        try:
+            if session not in self._benches:
+                async with self._making:
+                    if session not in self._benches:
+                        self._benches[session] = await self._make(await Job.load(self._database, job))
+            yield self._benches[session]
+        finally:
+            self._users -= Counter([session])
+            self._last_used[session] = time.monotonic()
+
+    async def clear(self, idle: float = IDLE_SECONDS) -> None:
+        for session, used in list(self._last_used.items()):
+            if not self._users[session] and time.monotonic() - used >= idle:
+                self._last_used.pop(session, None)
+                if bench := self._benches.pop(session, None):
+                    await in_thread(self._clear, bench)
+
+    async def _make(self, job: Job) -> Bench:
+        name, machine = f"{job.id}-{index.new_id()}", self._runtime.machine
+        trees = Trees(self._database, machine.snapshots, job.id, job.plan.tree, name)
+        if job.plan.tree:
+            await trees.fetch(job.plan.tree)
+            machine = await in_thread(self._machine_for_copies, job.plan.subfolder)
+        return Bench(job, name, machine, trees)
+
+    def _machine_for_copies(self, subfolder: str) -> Machine:
+        """Copies stand in the place of the worker's own project, and borrow its ignored folders, such as .venv."""
+        machine = self._machine_at(self._runtime.machine.project.root, subfolder)
+        try:
+            machine.project.snapshot()  # which is how it learns what is ignored
+        except GitError:  # a home folder, say
+            machine.project.close()
+            (empty := config.data_folder() / "no-project").mkdir(parents=True, exist_ok=True)
+            return self._machine_at(empty, subfolder)
+        return machine
+
+    def _machine_at(self, root: Path, subfolder: str) -> Machine:
+        own = self._runtime.machine
+        machine = Machine(root / subfolder, own.approvals)
+        machine.environment, machine.project.root = own.environment, root
+        return machine
+
+    def _clear(self, bench: Bench) -> None:
+        if bench.machine is not self._runtime.machine:
+            bench.machine.project.close()
+        shutil.rmtree(index.state_folder(bench.name), ignore_errors=True)
+        with contextlib.suppress(GitError, OSError):
+            bench.machine.snapshots.forget(bench.name, grace="1.day.ago")

@@ -1,0 +1,197 @@
+"""Follow a job: its items' records come in as children of `main`, so it looks and ends as a local map does."""
+
+import asyncio
+import heapq
+import itertools
+from collections import Counter
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+from msgspec.structs import replace
+
+from forkcli.fleet import jobs
+from forkcli.fleet.database import Database
+from forkcli.fleet.graft import Graft
+from forkcli.fleet.job import ITEM, RECORD, Job
+from forkcli.fleet.trees import Trees
+from forkcli.kernel.kernel import Kernel
+from forkcli.protocol.blocks import clean
+from forkcli.protocol.errors import ForkagentError
+from forkcli.protocol.events import Progress
+from forkcli.protocol.records import MAIN, Item, MapOrder, Record, Snapshot, Status, now
+from forkcli.protocol.session import Session
+from forkcli.runtime import Chat, Runtime
+from forkcli.runtime.equipment import Equipment
+from forkcli.store import index
+from forkcli.store.file import SessionFile
+from forkcli.store.journal import Journal
+
+PATIENCE = 120.0  # seconds of an outage that are waited out
+_POLL_SECONDS = 0.2
+_POLLS_PER_ROLL_CALL = 25
+_ITEMS_AT_ONCE = 500
+_NO_WORKER = "No worker is running, so the job waits. Start one with `forkagent worker`."
+
+
+class Draft:
+    """A journal's sink that writes no file until the job has ended, or `run -c` would run its items a second time."""
+
+    is_open = True
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.lines: list[bytes] = []
+
+    def append(self, lines: list[bytes]) -> None:
+        self.lines += lines
+
+    def rewrite(self, lines: list[bytes]) -> None:
+        self.lines = list(lines)
+
+    def replace_first(self, line: bytes) -> None:
+        self.lines[0] = line
+
+    async def drain(self) -> None:
+        """Nothing is on its way anywhere."""
+
+    def close(self) -> None:
+        """A session that is there already may have been continued, so it stays."""
+        if not self.path.exists():
+            (file := SessionFile(self.path)).rewrite(self.lines)
+            file.close()
+
+
+class Follower:
+    def __init__(self, database: Database, runtime: Runtime, job: Job, items: list[Item], *, wait: bool) -> None:
+        self._database, self.job, self._wait = database, job, wait
+        self._draft = Draft(index.path_of(job.session))
+        self._journal = journal = Journal(self._draft, Session())
+        header = replace(job.plan.header, id=job.session, folder=clean(str(runtime.folder)))
+        for record in job.opening(header).records:
+            journal.emit(record)
+        self._order = MapOrder(id=job.call, items=tuple(items), terms=job.plan.terms, time=header.time)
+        self._trees = Trees(database, runtime.machine.snapshots, job.id, job.plan.tree, job.session)
+        self._named_trees = {job.plan.tree: None}  # in order, as the others rest on the first
+        self._grafts: list[Graft] = []
+        self._ended: dict[int, str] = {}
+        self._failed = 0
+        self._cursor = "0"
+        self._alone = False
+        self.path: Path | None = None  # the session, once the job has ended
+        kernel = Kernel(journal, runtime.routes, runtime.machine, runtime.limits, attended=False, as_main=self._follow)
+        self.chat = Chat(kernel, Equipment(kernel, "shared", None), lambda: runtime.equip(kernel))
+        database.patience, database.warn = PATIENCE if wait else 0, journal.warn
+
+    @classmethod
+    async def of(cls, database: Database, runtime: Runtime, name: str, *, wait: bool) -> Self:
+        """Without `wait`, it takes what there is now."""
+        job = await Job.load(database, name)
+        rows = await database.rows("SELECT item FROM forkagent.items WHERE job = %s ORDER BY number", name)
+        return cls(database, runtime, job, [ITEM.decode(row.item) for row in rows], wait=wait)
+
+    def start(self) -> None:
+        self._journal.emit(self._order)
+        self._journal.emit(Status(agent=MAIN, status="running", time=self._order.time))
+        self.chat.kernel.table.start(self.chat.session.main)
+
+    def save(self) -> None:
+        """Call it once `main` has settled."""
+        if self.path:
+            self._draft.close()
+
+    async def _follow(self) -> Status:
+        total = len(self._order.items)
+        self._tell_progress()
+        for poll in itertools.count():
+            await self._catch_up()
+            if len(self._ended) == total:
+                break
+            if not self._wait:
+                raise ForkagentError(f"Job {self.job.id} is still running: {len(self._ended)} of {total} have ended.")
+            if poll % _POLLS_PER_ROLL_CALL == 0:
+                await self._call_the_roll()
+            await asyncio.sleep(_POLL_SECONDS)
+        return await self._conclude()
+
+    async def _call_the_roll(self) -> None:
+        was_alone, self._alone = self._alone, not await jobs.workers(self._database)
+        if self._alone and not was_alone:
+            self._journal.warn(_NO_WORKER)
+
+    async def _catch_up(self) -> None:
+        # Transactions commit out of order, so the next look starts from the oldest that is still open.
+        cursor = await self._database.value("SELECT pg_snapshot_xmin(pg_current_snapshot())::text")
+        changed = await self._database.rows(
+            "SELECT number, records, status, reason, extract(epoch FROM ended)::float8 AS ended FROM forkagent.items "
+            "WHERE job = %s AND changed >= %s::xid8 AND (records > 0 OR ended IS NOT NULL) ORDER BY number",
+            *(self.job.id, self._cursor),
+        )
+        changed = [row for row in changed if row.number not in self._ended]
+        for start in range(0, len(changed), _ITEMS_AT_ONCE):
+            some = changed[start : start + _ITEMS_AT_ONCE]
+            try:
+                await self._take_in(some)
+            except (KeyError, msgspec.DecodeError) as error:
+                raise ForkagentError(f"The records of job {self.job.id} are damaged ({error!r}).") from None
+        self._cursor = cursor
+
+    async def _take_in(self, items: list[Any]) -> None:
+        had = [self._grafts[row.number - 1].count if row.number <= len(self._grafts) else 0 for row in items]
+        rows = await self._database.rows(
+            "SELECT item, record FROM unnest(%s::int[], %s::int[], %s::int[]) AS wanted (number, had, has) "
+            "JOIN forkagent.records ON job = %s AND item = number AND seq > had AND seq <= has ORDER BY item, seq",
+            *([row.number for row in items], had, [row.records for row in items], self.job.id),
+        )
+        streams = [
+            [(number, RECORD.decode(row.record)) for row in own]
+            for number, own in itertools.groupby(rows, lambda row: row.item)
+        ]
+        record: Record
+        for number, record in heapq.merge(*streams, key=lambda pair: pair[1].time):
+            self._bear_up_to(number, record.time)
+            self._grafts[number - 1].add(record)
+            if isinstance(record, Snapshot):
+                self._named_trees[record.tree] = None
+        for row in items:
+            if row.ended is not None:
+                self._end(row)
+
+    def _bear_up_to(self, number: int, time: float = 0) -> None:
+        """Children are born in the items' order, though workers begin them in any."""
+        while (born := len(self._grafts)) < number:
+            birth = self.job.birth(self.chat.session.main, born + 1, self._order.items[born])
+            self._journal.emit(replace(birth, time=time or now()))
+            self._grafts.append(Graft(self._journal, born + 1))
+
+    def _end(self, row: Any) -> None:
+        """The row has the last word: an item may have been cancelled or refused with no record of that."""
+        self._bear_up_to(row.number, row.ended)
+        item = self.chat.session.agents[str(row.number)]
+        for agent in item.subtree():
+            if agent.live and agent is not item:
+                self._journal.emit(Status(agent=agent.id, status="interrupted", time=row.ended))
+        if item.status != row.status:
+            self._journal.emit(Status(agent=item.id, status=row.status, reason=row.reason, time=row.ended))
+        self._ended[row.number] = row.status
+        self._failed += row.status != "done"
+        self._tell_progress()
+
+    def _tell_progress(self) -> None:
+        total = len(self._order.items)
+        self._journal.emit(
+            Progress(agent=MAIN, call=self.job.call, ended=len(self._ended), failed=self._failed, total=total)
+        )
+
+    async def _conclude(self) -> Status:
+        kernel, main = self.chat.kernel, self.chat.session.main
+        for tree in self._named_trees:
+            await self._trees.fetch(tree)
+        brood = self.chat.session.broods[MAIN, self.job.call]
+        await kernel.site.merge_batch(main, brood)
+        kernel.post.deliver(main)  # unread mail would revive it
+        self.path = self._draft.path
+        if stopped := Counter(self._ended.values())["interrupted"]:
+            reason = f"Job {self.job.id} was cancelled, with {stopped} of {len(brood)} items unfinished."
+            return Status(agent=MAIN, status="killed", reason=reason)
+        return kernel.maps.conclude(main, brood)

@@ -1,0 +1,94 @@
+"""A job as the submitter, the workers and the followers all see it."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Self
+
+import msgspec
+from msgspec import Meta
+from msgspec.structs import replace
+
+from forkcli.config import Limits
+from forkcli.fleet.database import Database
+from forkcli.kernel import templates
+from forkcli.protocol.errors import BadInputError
+from forkcli.protocol.records import MAIN, Born, Header, Item, Record, Snapshot, Terms, Value
+from forkcli.protocol.session import Agent
+from forkcli.store.mend import Mender
+
+RECORD = msgspec.json.Decoder(Record)
+ITEM = msgspec.json.Decoder(Item)
+_RECORDS = msgspec.json.Decoder(list[Record])
+_Id = Annotated[str, Meta(pattern=r"\A[0-9a-f]{10}\Z")]  # it ends up in file names
+
+
+class Plan(Value, frozen=True):
+    header: Header
+    terms: Terms
+    limits: Limits
+    tree: str = ""  # the files that isolated items start from
+    subfolder: str = "."  # where in those files the job was submitted
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    session: str
+    plan: Plan
+    history: list[Record]
+
+    @classmethod
+    async def load(cls, database: Database, name: str) -> Self:
+        rows = await database.rows(
+            "SELECT session, plan, records FROM forkagent.jobs JOIN forkagent.histories ON hash = history "
+            "WHERE id = %s",
+            name,
+        )
+        try:
+            [(session, plan, history)] = rows
+            name, session = msgspec.convert([name, session], list[_Id])
+            job = cls(name, session, msgspec.json.decode(plan, type=Plan), _RECORDS.decode(history))
+        except (ValueError, msgspec.DecodeError) as error:
+            raise BadInputError(f"Job {name} is missing or damaged in the database ({error}).") from None
+        subfolder = Path(job.plan.subfolder)
+        if subfolder.is_absolute() or ".." in subfolder.parts or not job.plan.terms.stages:
+            raise BadInputError(f"Job {name} is damaged in the database: its plan cannot be followed.")
+        return job
+
+    @property
+    def call(self) -> str:
+        return f"map-{self.id}"
+
+    def opening(self, header: Header, later: list[Record] | None = None) -> Mender:
+        """The session up to the map. In an isolated job `main` is isolated too, so no merge reaches a real folder."""
+        records, tree = self.history, self.plan.tree
+        if tree:
+            apart = Terms(workspace="isolated")
+            records = [replace(each, tree=tree, terms=apart) if isinstance(each, Born) else each for each in records]
+            records.append(Snapshot(agent=MAIN, tree=tree, time=header.time))
+        return Mender(header, [*records, *(later or [])])
+
+    def birth(self, main: Agent, number: int, item: Item) -> Born:
+        terms = self.plan.terms
+        return Born(
+            agent=str(number),
+            parent=MAIN,
+            task=templates.fill(terms.stages[0], templates.item_values(item)),
+            setup=main.setup.id,
+            base=main.head.id if main.head else None,
+            call=self.call,
+            terms=terms,
+            item=item,
+            tree=self.plan.tree,
+        )
+
+
+def hash_of(history: list[Record]) -> str:
+    """Of what was said and not of when, so that jobs forked from one place share a row."""
+    return hashlib.sha256(msgspec.json.encode([replace(record, time=0.0) for record in history])).hexdigest()
+
+
+def storable(text: str) -> str:
+    """PostgreSQL's text cannot hold a NUL. The records keep it, as JSON."""
+    return text.replace("\0", "\ufffd")

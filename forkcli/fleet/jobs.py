@@ -1,0 +1,155 @@
+"""Submit, list, cancel, resume and delete jobs."""
+
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from forkcli.fleet import engine, trees
+from forkcli.fleet.database import Database
+from forkcli.fleet.job import Job, Plan, hash_of, storable
+from forkcli.fleet.worker import CANCELLED, SILENCE
+from forkcli.host.git import GitError, in_thread
+from forkcli.protocol.blocks import Json, clean
+from forkcli.protocol.errors import BadInputError
+from forkcli.protocol.records import Item, Terms
+from forkcli.runtime import Chat, Runtime
+from forkcli.store import branch, index
+from forkcli.store.journal import TITLE_LENGTH
+
+
+async def submit(database: Database, runtime: Runtime, chat: Chat, items: list[Item], terms: Terms) -> str:
+    """Store a map from the end of a chat that has not been saved, and queue its items, all or none. Returns its id."""
+    session, machine, limits = chat.session, runtime.machine, runtime.limits
+    chat.kernel.post.deliver(session.main)
+    at = -1 if session.main.head else 0
+    history = branch.branch(session, session.main, at, runtime.folder, terms=Terms(), batch="", tree="")[1:]
+    tree, pack = await _files(runtime) if terms.workspace == "isolated" else ("", b"")
+    title = " ".join(f"map: {terms.stages[0]}".split())[:TITLE_LENGTH]
+    subfolder = clean(str(machine.folder.relative_to(machine.project.root))) if tree else "."
+    plan = Plan(replace(session.header, title=title), terms, limits, tree, subfolder)
+    name, digest = session.header.id, hash_of(history)
+    async with database.transaction() as connection:
+        known = await connection.execute("SELECT FROM forkagent.histories WHERE hash = %s FOR KEY SHARE", [digest])
+        if not known.rowcount:
+            await connection.execute(
+                "INSERT INTO forkagent.histories VALUES (%s, %s) ON CONFLICT DO NOTHING", [digest, _json(history)]
+            )
+        await connection.execute(
+            "INSERT INTO forkagent.jobs (id, session, title, model, history, plan, budget, concurrency) "
+            "VALUES (%s, %s, %s, %s, %s, %s, %s, %s)",
+            [name, name, storable(title), plan.header.model, digest, _json(plan), limits.budget, limits.concurrency],
+        )
+        if tree:
+            await connection.execute("INSERT INTO forkagent.trees VALUES (%s, %s, %s)", [name, tree, pack])
+        await connection.execute(
+            "INSERT INTO forkagent.items (job, number, item, workflow) "
+            "SELECT %s, number, item, %s || '-' || number "
+            "FROM unnest(%b::text[]) WITH ORDINALITY AS given (item, number)",
+            [name, name, [_json(item) for item in items]],
+        )
+        await connection.execute("SELECT forkagent.enqueue(%s)", [name])
+    return name
+
+
+async def _files(runtime: Runtime) -> tuple[str, bytes]:
+    try:
+        tree = await runtime.machine.original.snapshot()
+        return tree, await in_thread(trees.pack, runtime.machine.snapshots, tree)
+    except GitError as error:
+        raise BadInputError(f"An isolated job needs a snapshot of this folder. {error}") from None
+
+
+async def find(database: Database, start: str | None) -> str:
+    """The job whose id starts so, or by default the latest."""
+    rows = await database.rows(
+        "SELECT id FROM forkagent.jobs WHERE starts_with(id, %s) ORDER BY submitted DESC LIMIT 2", clean(start or "")
+    )
+    if not rows:
+        raise BadInputError(
+            f"{database.address} has no job{f' {start!r}' if start else ''}. `forkagent jobs` lists them."
+        )
+    if start is not None and len(rows) > 1:
+        raise BadInputError(f"{start!r} fits several jobs. Give more of the id.")
+    return str(rows[0].id)
+
+
+async def summaries(database: Database, only: str = "") -> list[Json]:
+    """Newest first."""
+    rows = await database.rows(
+        """
+        SELECT id, CASE
+                WHEN ended < items AND cancelled THEN 'cancelling'
+                WHEN ended < items THEN CASE WHEN begun THEN 'running' ELSE 'queued' END
+                WHEN done = items THEN 'done' WHEN cancelled THEN 'cancelled' WHEN limited THEN 'limit' ELSE 'failed'
+            END AS status, items, ended, done, cost_usd, model, title, history, session,
+            extract(epoch FROM submitted)::float8 AS submitted
+        FROM forkagent.jobs j, LATERAL (
+            SELECT count(*) AS items, count(ended) AS ended, count(*) FILTER (WHERE status = 'done') AS done,
+                bool_or(attempt > 0) AS begun, bool_or(status = 'limit') AS limited,
+                CASE WHEN bool_and(cost_usd IS NOT NULL) THEN round(sum(cost_usd)::numeric, 8)::float8 END AS cost_usd
+            FROM forkagent.items WHERE job = j.id
+        ) i
+        WHERE starts_with(id, %s) ORDER BY j.submitted DESC
+        """,
+        only,
+    )
+    return [row._asdict() for row in rows]
+
+
+async def workers(database: Database) -> list[Any]:
+    return await database.rows("SELECT id, slots FROM forkagent.workers WHERE seen > now() - %s ORDER BY id", SILENCE)
+
+
+async def cancel(database: Database, job: str) -> None:
+    """End the items that no live worker holds. A worker ends its own at its next beat, and saves their bills."""
+    await database.rows("UPDATE forkagent.jobs SET cancelled = true WHERE id = %s", job)
+    rows = await database.rows(
+        "UPDATE forkagent.items i "
+        "SET status = 'interrupted', reason = %s, ended = now(), changed = pg_current_xact_id() "
+        "WHERE job = %s AND ended IS NULL AND (status = 'queued' OR NOT EXISTS "
+        "(SELECT FROM forkagent.workers w WHERE w.id = i.worker AND seen > now() - %s)) RETURNING workflow",
+        *(CANCELLED, job, SILENCE),
+    )
+    await engine.cancel(database, [row.workflow for row in rows])
+
+
+async def resume(database: Database, name: str, changes: dict[str, float]) -> int:
+    """Queue again, under changed limits, the items that were stopped or that a worker could not begin."""
+    await _require_ended(database, name, "resume")
+    plan, session = (await Job.load(database, name)).plan, index.new_id()
+    plan = replace(plan, limits=replace(plan.limits, **changes))
+    async with database.transaction() as connection:
+        again = await connection.execute(
+            "UPDATE forkagent.items SET status = 'queued', reason = '', ended = NULL, workflow = %s || '-' || number "
+            "WHERE job = %s AND (status IN ('interrupted', 'limit') OR (status = 'failed' AND records = 0))",
+            [f"{name}-{session}", name],
+        )
+        if again.rowcount:
+            await connection.execute(
+                "UPDATE forkagent.jobs SET cancelled = false, session = %s, plan = %s, budget = %s, concurrency = %s "
+                "WHERE id = %s",
+                [session, _json(plan), plan.limits.budget, plan.limits.concurrency, name],
+            )
+            await connection.execute("SELECT forkagent.enqueue(%s)", [name])
+    return again.rowcount
+
+
+async def delete(database: Database, job: str) -> None:
+    await _require_ended(database, job, "delete")
+    await engine.cancel(database, await engine.workflows_of(database, job), delete=True)
+    history = await database.value("DELETE FROM forkagent.jobs WHERE id = %s RETURNING history", job)
+    await database.rows(
+        "DELETE FROM forkagent.histories WHERE hash = %s "
+        "AND NOT EXISTS (SELECT FROM forkagent.jobs WHERE history = hash)",
+        history,
+    )
+
+
+async def _require_ended(database: Database, job: str, action: str) -> None:
+    if await database.value("SELECT true FROM forkagent.items WHERE job = %s AND ended IS NULL LIMIT 1", job):
+        raise BadInputError(f"Job {job} is still running. Cancel it, or let it end, before you {action} it.")
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()

@@ -1,0 +1,107 @@
+"""What holds across all workers: a job's budget, its calls at once, and the one write of its shared history."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncIterator
+from dataclasses import replace
+
+from forkcli.config import Limits
+from forkcli.fleet.database import Database
+from forkcli.fleet.outbox import LOST, Claim, Outbox
+from forkcli.kernel.budget import Budget, Need
+from forkcli.kernel.table import LimitError
+from forkcli.model.cache import LIFETIME, Lease, PromptCache
+from forkcli.model.history import History
+from forkcli.protocol.errors import ForkagentError, SaveError
+from forkcli.protocol.records import MAIN
+from forkcli.protocol.session import Agent, Session
+
+_POLL_SECONDS = 0.05
+
+
+class JobBudget(Budget):
+    """After the item's own accounts, a request leases its place and its money from the job."""
+
+    def __init__(
+        self, session: Session, limits: Limits, database: Database, claim: Claim, outbox: Outbox, line: asyncio.Lock
+    ) -> None:
+        """A worker's requests for one job wait in one `line`, so that only the first of them polls."""
+        super().__init__(session, limits)
+        self._database, self._claim, self._outbox, self._line = database, claim, outbox, line
+
+    @contextlib.asynccontextmanager
+    async def reserve(self, agent: Agent, need: Need) -> AsyncIterator[int]:
+        async with super().reserve(agent, need) as ceiling:
+            ticket, need = os.urandom(8).hex(), replace(need, max_tokens=ceiling)
+            try:
+                # A cache refresh takes no place and does not queue, for it cannot be late.
+                async with self._line if ceiling else contextlib.nullcontext():
+                    share = await self._lease(ticket, need)
+                yield need.tokens_for(share)
+            finally:
+                self._outbox.release(ticket)
+
+    async def _lease(self, ticket: str, need: Need) -> float:
+        (prompt, per_token, least), claim = need.costs(), self._claim
+        while True:
+            [(verdict, amount)] = await self._database.rows(
+                "SELECT * FROM forkagent.lease(%s, %s, %s, %s, %s, %s, %s, %s)",
+                *(claim.job, claim.number, claim.attempt, ticket, int(need.max_tokens > 0)),
+                *(least, prompt + need.max_tokens * per_token, need.greedy),
+            )
+            if verdict == "granted":
+                return float(amount)
+            if verdict == "lost":
+                raise SaveError(LOST)
+            if verdict == "spent":
+                raise LimitError(
+                    f"The budget of ${self._limits.budget:g} (--budget; ${amount:.2f} spent) cannot pay for the "
+                    f"next request, which may cost ${least:.2f}."
+                )
+            await asyncio.sleep(_POLL_SECONDS)
+
+
+class FleetCache(PromptCache):
+    """The request that would write a shared history for this worker first asks whether another worker has."""
+
+    def __init__(self, database: Database, worker: str) -> None:
+        super().__init__()
+        self._database, self._worker = database, worker
+        self._reports: set[asyncio.Task[None]] = set()
+
+    async def admit(self, prefixes: list[History]) -> Lease:
+        lease = await super().admit(prefixes)
+        shared = next((each for each in lease.cold if each.message is None or each.message.agent == MAIN), None)
+        if shared is None:
+            return lease
+        ticket = os.urandom(8).hex()
+        lease.on_release = lambda: self._report(shared, ticket)
+        try:
+            asked = "SELECT forkagent.stagger(%s, %s, %s)", shared.digest, self._worker, ticket
+            while (seconds := await self._database.value(*asked)) is None:
+                await asyncio.sleep(_POLL_SECONDS)
+        except BaseException:
+            lease.release()
+            raise
+        if not seconds:
+            return lease
+        self._hold([shared], asyncio.get_running_loop().time() + seconds - LIFETIME)
+        lease.release()
+        return await super().admit(prefixes)
+
+    def _report(self, prefix: History, ticket: str) -> None:
+        """End this worker's turn. If it wrote nothing, the entry has lapsed at once, and another worker writes it."""
+        warm = self.longest_warm([prefix])
+        seconds = warm[1] - asyncio.get_running_loop().time() if warm else 0.0
+
+        async def report() -> None:
+            with contextlib.suppress(ForkagentError):  # the turn also lapses by itself
+                await self._database.rows(
+                    "UPDATE forkagent.prefixes SET writer = NULL, until = now() + make_interval(secs => %s) "
+                    "WHERE digest = %s AND ticket = %s",
+                    *(seconds, prefix.digest, ticket),
+                )
+
+        self._reports.add(task := asyncio.create_task(report()))
+        task.add_done_callback(self._reports.discard)

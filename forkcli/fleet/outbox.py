@@ -1,0 +1,110 @@
+"""An item's records on their way to the database. Appending never waits; `drain` does."""
+
+import asyncio
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from forkcli.fleet.database import Database
+from forkcli.fleet.job import RECORD
+from forkcli.fleet.trees import Trees
+from forkcli.protocol.errors import ForkagentError, SaveError
+from forkcli.protocol.records import MAIN, Snapshot, Status
+from forkcli.protocol.session import Bill, Session
+
+LOST = "This worker no longer holds the item."
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A worker's hold on an item. The database takes nothing from it once there is a later attempt."""
+
+    job: str
+    number: int
+    attempt: int
+
+
+class Outbox:
+    """A journal's sink. What is appended between two awaits is stored together, so a bill never lacks its reply."""
+
+    is_open = True
+    path = Path("the database")
+
+    def __init__(self, database: Database, trees: Trees, claim: Claim, session: Session, stored: int) -> None:
+        self._database, self._trees, self._claim, self._session = database, trees, claim, session
+        self._stored = stored
+        self._lines: list[tuple[str, int]] = []  # each with its stage
+        self._new_trees: list[str] = []
+        self._released: list[str] = []
+        self._writer: asyncio.Task[None] | None = None
+        self._next: asyncio.Event | None = None  # set when what now waits has been stored
+        self._latest: asyncio.Event | None = None
+        self.failure = ""
+
+    def append(self, lines: list[bytes]) -> None:
+        name = str(self._claim.number)
+        for line in lines:
+            record = RECORD.decode(line)
+            if isinstance(record, Status | Snapshot) and record.agent == MAIN:
+                continue  # `main` is only a stand-in here
+            if isinstance(record, Snapshot):
+                self._new_trees.append(record.tree)
+                if record.agent == name:  # so its merge into that stand-in does not count
+                    line = msgspec.json.encode(replace(record, base=""))
+            self._lines.append((line.decode(), self._session.agents[name].stages_begun))
+            self._start()
+
+    def release(self, lease: str) -> None:
+        """Give a lease back along with the bill for its call."""
+        self._released.append(lease)
+        self._start()
+
+    async def drain(self) -> None:
+        if self._latest and not self.failure:
+            await self._latest.wait()
+        if self.failure:
+            raise SaveError(self.failure)
+
+    def rewrite(self, lines: list[bytes]) -> None:
+        raise SaveError("An item's records cannot be rewritten.")
+
+    def replace_first(self, line: bytes) -> None:
+        self.rewrite([line])
+
+    def close(self) -> None:
+        if self._writer:
+            self._writer.cancel()
+
+    def _start(self) -> None:
+        if self._next is None and not self.failure:
+            self._next = self._latest = asyncio.Event()
+            self._writer = self._writer or asyncio.create_task(self._write())
+
+    async def _write(self) -> None:
+        while stored := self._next:
+            self._next = None
+            try:
+                if not self.failure and not await self._store():
+                    self.failure = LOST
+            except (ForkagentError, OSError) as error:
+                self.failure = str(error)
+            stored.set()
+        self._writer = None
+
+    async def _store(self) -> bool:
+        lines, trees, released = self._lines, self._new_trees, self._released
+        self._lines, self._new_trees, self._released = [], [], []
+        claim, agent = self._claim, self._session.agents[str(self._claim.number)]
+        bill = Bill(agent.tree_bill.usage, agent.tree_bill.cost_usd, agent.tree_bill.spent)
+        for tree in trees:  # before the records that name them
+            await self._trees.send(tree)
+        held = await self._database.value(
+            "SELECT forkagent.append(%s, %s, %s, %s, %b::text[], %s::int[], %s::text[], %s::jsonb, %s, %s)",
+            *(claim.job, claim.number, claim.attempt, self._stored),
+            *([line for line, _ in lines], [stage for _, stage in lines], released),
+            *(msgspec.json.encode(bill.usage).decode(), bill.cost_usd, bill.spent),
+        )
+        self._stored += len(lines)
+        return bool(held)
