@@ -12,6 +12,8 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 def printable(text: str) -> str:
     """Drop escape codes and show other control characters as signs. Tabs and line ends stay."""
+    if text.isprintable():
+        return text
     return verbatim(_ESCAPE.sub("", text).replace("\r\n", "\n").replace("\r", "\n"))
 
 

@@ -45,8 +45,9 @@ class Bill:
         usage, cost = charge.usage, charge.cost_usd
         self.usage += usage
         self.cost_usd = None if cost is None or self.cost_usd is None else self.cost_usd + cost
-        tokens = usage.prompt_tokens - 0.9 * usage.cache_read_input_tokens + usage.output_tokens
-        self.spent += tokens / TOKENS_PER_DOLLAR if cost is None else cost
+        if cost is None:
+            cost = (usage.prompt_tokens - 0.9 * usage.cache_read_input_tokens + usage.output_tokens) / TOKENS_PER_DOLLAR
+        self.spent += cost
 
 
 @dataclass(slots=True)
@@ -121,7 +122,7 @@ class Agent:
     @property
     def owner(self) -> "Agent":
         """The agent whose files this one works in."""
-        return next(each for each in self.lineage() if each.parent is None or each.born.tree)
+        return self if self.parent is None or self.born.tree else self.parent.owner
 
     @property
     def unmerged(self) -> bool:

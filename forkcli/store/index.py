@@ -1,4 +1,4 @@
-"""The sessions on this machine, and the ways that a user names one."""
+"""The sessions on this machine, and the ways that a user names one. To start fast, the reader is imported late."""
 
 import contextlib
 import os
@@ -13,8 +13,6 @@ from msgspec.structs import replace
 from forkcli import config
 from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.records import Header
-from forkcli.store import reader
-from forkcli.store.file import SessionFile
 
 _HEADER = msgspec.json.Decoder(Header)
 _HEADER_BYTES = 4096
@@ -87,6 +85,8 @@ def latest_siblings(folder: Path) -> list[Path]:
 
 def mentions(listing: Listing, text: str) -> bool:
     """Whether the session's name or a message holds this text, in any letter case."""
+    from forkcli.store import reader
+
     wanted = text.casefold()
     if wanted in f"{listing.header.name}\n{listing.header.title}".casefold():
         return True
@@ -103,6 +103,9 @@ def mentions(listing: Listing, text: str) -> bool:
 
 def delete(path: Path) -> str | None:
     """Delete a session file and its kept output. Returns its id, unless another file on this machine has that too."""
+    from forkcli.store import reader
+    from forkcli.store.file import SessionFile
+
     session = reader.read(path).session.header.id
     with contextlib.closing(SessionFile(path)) as file:
         file.lock(os.O_RDONLY)
@@ -142,6 +145,8 @@ def _header(location: str) -> Header:
     try:
         return _HEADER.decode(os.read(descriptor, _HEADER_BYTES)[2:].partition(b",\n")[0])
     except (msgspec.DecodeError, UnicodeError):  # saved again by some other program
+        from forkcli.store import reader
+
         return reader.read(Path(location)).session.header
     finally:
         os.close(descriptor)

@@ -8,6 +8,7 @@ from forkcli.protocol.records import Charge, Mail, MapOrder, Message, Record, Se
 from forkcli.store.limits import MAX_NUMBER, check_nesting
 
 _is_name = re.compile(r"[a-zA-Z0-9_-]+").fullmatch
+_NESTED = frozenset({dict, list})
 _RESULT_FIELDS = {"type", "tool_use_id", "content", "is_error"}
 
 
@@ -22,7 +23,7 @@ def is_sound(record: Record) -> bool:
         counts = usage.input_tokens, usage.cache_read_input_tokens, usage.cache_creation_input_tokens
         return _in_range(*counts, usage.output_tokens, record.cost_usd, record.uncached_usd)
     if type(record) is ToolEnd:
-        return _is_result(record.result) and "content" in record.result
+        return _is_result(record.result) and "content" in record.result and record.result["tool_use_id"] == record.call
     if type(record) is Mail:
         return _are_said(record.attached)
     if type(record) is Setup:
@@ -37,12 +38,16 @@ def fits_reply(block: Block) -> bool:
     kind = block.get("type")
     if kind == "text" and len(block) == 2:
         return type(block.get("text")) is str
-    check_nesting(block.values())
     if "cache_control" in block:
         return False
     if kind == "tool_use":
-        name, call = block.get("name"), block.get("id")
-        return type(name) is type(call) is str and bool(_is_name(str(call))) and type(block.get("input")) is dict
+        name, call, arguments = block.get("name"), block.get("id"), block.get("input")
+        if type(name) is not str or type(call) is not str or type(arguments) is not dict:
+            return False
+        if len(block) > 4 or not _NESTED.isdisjoint(map(type, arguments.values())):
+            check_nesting(block.values())
+        return bool(_is_name(call))
+    check_nesting(block.values())
     if kind == "redacted_thinking":
         return type(block.get("data")) is str
     return kind in ("text", "thinking") and type(block.get(kind)) is str

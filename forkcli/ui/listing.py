@@ -16,7 +16,7 @@ _DEEPEST = 12
 def lines(listings: list[Listing], here: Path) -> Iterator[str]:
     known = {each.header.id for each in listings}
     forks: defaultdict[str, list[Listing]] = defaultdict(list)
-    roots = []
+    roots: list[Listing] = []
     for each in listings:
         source = each.header.source
         is_fork = source and source.session in known and source.session != each.header.id

@@ -125,7 +125,7 @@ class _Rollout:
             self._reply(parts(item.get("content")))
         elif kind == "message" and item.get("role") == "user":
             self._user(parts(item.get("content")))
-        elif kind == "message":
+        elif kind == "message" and item.get("role") in ("developer", "system"):
             self._losses.leave("injected instruction")
         elif kind == "reasoning":
             self._reply([thought(words(item.get("summary")) or words(item.get("content")))])

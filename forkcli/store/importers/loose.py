@@ -27,6 +27,7 @@ def objects(value: object) -> list[Json]:
 
 
 def number(value: object) -> int:
+    value = embedded(value)
     return int(value) if isinstance(value, int | float) and 0 <= value < _MOST else 0
 
 

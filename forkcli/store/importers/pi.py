@@ -10,7 +10,8 @@ _SETTINGS = ("session", "model_change", "thinking_level_change", "custom", "labe
 
 def recognises(lines: list[Json]) -> bool:
     return any(
-        line.get("type") == "session" or (line.get("type") == "message" and "role" in mapping(line.get("message")))
+        (line.get("type") == "session" and "format" not in line)
+        or (line.get("type") == "message" and "role" in mapping(line.get("message")))
         for line in lines
     )
 

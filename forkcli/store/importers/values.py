@@ -60,12 +60,12 @@ def _document(text: str) -> object:
 
 
 def _pieces(text: str) -> Iterator[str]:
-    """Cut before each line that opens an outermost object, so that a fault costs only its own. Only LF ends a line."""
+    """Cut before each line that opens an outermost value, so that a fault costs only its own. Only LF ends a line."""
     first = _FIRST_OBJECT.search(text)
     indent = min(len(first[1]), 100) if first else 0
     after = r"(?<=\})\s*" if first and first[2] else ""  # spread over lines with no indent, inner objects look alike
     start = 0
-    for cut in re.finditer(rf"{after}\n[ \t\x00\ufeff]{{0,{indent}}}\{{", text):
+    for cut in re.finditer(rf"{after}\n[ \t\x00\ufeff]{{0,{indent}}}[\[{{]", text):
         yield text[start : cut.start()]
         start = cut.start()
     yield text[start:]
