@@ -17,7 +17,7 @@ from forkcli.fleet import jobs, schema
 from forkcli.fleet.database import Database
 from forkcli.fleet.follower import Follower
 from forkcli.fleet.worker import CONNECTIONS, Worker
-from forkcli.protocol.errors import BadInputError
+from forkcli.protocol.errors import INTERRUPTED, BadInputError
 from forkcli.protocol.events import Note
 from forkcli.runtime import Options, Runtime
 from forkcli.ui.text import one_line
@@ -44,8 +44,6 @@ async def submit(
         runtime.routes.elsewhere = True
         if not (chat := await mapping.prepare(runtime, flags, order, source, as_json=as_json)):
             return 1
-        if runtime.limits.max_depth < 1:
-            raise BadInputError("Each item is a fork, so --max-depth must be at least 1.")
         chat.listen(lambda event: say(event.text) if isinstance(event, Note) else None)
         terms = replace(order.terms, workspace="read-only") if runtime.approvals.mode == "plan" else order.terms
         job = await jobs.submit(database, runtime, chat, order.items, terms)
@@ -103,15 +101,13 @@ async def _follow(database: Database, job: str, out: Path | None, *, wait: bool,
     if follower.path is None:
         said = "" if outcome.status == "interrupted" else f"forkagent: {outcome.reason} "
         say(f"{said}The job goes on: `forkagent jobs follow {job}` follows it, and `jobs cancel {job}` stops it.")
-        return launch.INTERRUPTED if outcome.status == "interrupted" else 1
+        return INTERRUPTED if outcome.status == "interrupted" else 1
     session = handle(follower.path)
     if outcome.status == "done":
         say(f"{outcome.text} Replay it with: forkagent replay {session}")
     else:
-        hint = f"Replay it with: forkagent replay {session}"
-        if outcome.status != "failed":
-            hint = f"Go on with: forkagent jobs resume {job}"
-        say(f"forkagent: {outcome.status}: {outcome.reason} {hint}")
+        say(f"forkagent: {outcome.status}: {outcome.reason} Go on with: forkagent jobs resume {job}")
+        say(f"Replay it with: forkagent replay {session}")
     if chat.session.main.unmerged:
         say(f"Bring its changes into this folder with: forkagent merge {session}")
     return int(outcome.status != "done")

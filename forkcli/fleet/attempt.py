@@ -13,7 +13,6 @@ from forkcli.fleet.outbox import Claim, Outbox
 from forkcli.fleet.trees import Trees
 from forkcli.host.machine import Machine
 from forkcli.kernel.kernel import Kernel
-from forkcli.kernel.table import RESUMABLE
 from forkcli.protocol.errors import ForkagentError
 from forkcli.protocol.records import MAIN, Item, Status
 from forkcli.protocol.session import Session
@@ -43,13 +42,14 @@ class Attempt:
         if kernel := self._kernel:
             kernel.table.stop(kernel.journal.session.main.subtree(), "interrupted", self.stopped)
 
-    async def run(self, bench: Bench, item: Item, stored: int) -> tuple[Status, str]:
+    async def run(self, bench: Bench, item: Item, stored: int, *, taken_over: bool) -> tuple[Status, str]:
         """How the item ended, and its answer. All its records are in the database by then."""
         job, claim, name = bench.job, self.claim, str(self.claim.number)
         self._refuse_what_cannot_run(bench)
         session = await self._recover(bench, item, stored)
         agent, limits = session.agents[name], job.plan.limits
-        if stored and not agent.live and agent.status not in RESUMABLE:
+        # Its last worker may have died just after the end. A failure is tried again only if the user queued it again.
+        if agent.status == "done" or (taken_over and agent.status == "failed"):
             return agent.last, session.answer(agent)
         self._runtime.routes.check(agent.setup.model)
 

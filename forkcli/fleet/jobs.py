@@ -1,10 +1,12 @@
 """Submit, list, cancel, resume and delete jobs."""
 
+import math
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
+from forkcli.config import Limits
 from forkcli.fleet import engine, trees
 from forkcli.fleet.database import Database
 from forkcli.fleet.job import Job, Plan, hash_of, storable
@@ -20,7 +22,7 @@ from forkcli.store.journal import TITLE_LENGTH
 
 async def submit(database: Database, runtime: Runtime, chat: Chat, items: list[Item], terms: Terms) -> str:
     """Store a map from the end of a chat that has not been saved, and queue its items, all or none. Returns its id."""
-    session, machine, limits = chat.session, runtime.machine, runtime.limits
+    session, machine, limits = chat.session, runtime.machine, _checked(runtime.limits)
     chat.kernel.post.deliver(session.main)
     at = -1 if session.main.head else 0
     history = branch.branch(session, session.main, at, runtime.folder, terms=Terms(), batch="", tree="")[1:]
@@ -115,14 +117,14 @@ async def cancel(database: Database, job: str) -> None:
 
 
 async def resume(database: Database, name: str, changes: dict[str, float]) -> int:
-    """Queue again, under changed limits, the items that were stopped or that a worker could not begin."""
+    """Queue again, under changed limits, the items that are not done. Each goes on from its records."""
     await _require_ended(database, name, "resume")
     plan, session = (await Job.load(database, name)).plan, index.new_id()
-    plan = replace(plan, limits=replace(plan.limits, **changes))
+    plan = replace(plan, limits=_checked(replace(plan.limits, **changes)))
     async with database.transaction() as connection:
         again = await connection.execute(
             "UPDATE forkagent.items SET status = 'queued', reason = '', ended = NULL, workflow = %s || '-' || number "
-            "WHERE job = %s AND (status IN ('interrupted', 'limit') OR (status = 'failed' AND records = 0))",
+            "WHERE job = %s AND ended IS NOT NULL AND status <> 'done'",
             [f"{name}-{session}", name],
         )
         if again.rowcount:
@@ -149,6 +151,14 @@ async def delete(database: Database, job: str) -> None:
 async def _require_ended(database: Database, job: str, action: str) -> None:
     if await database.value("SELECT true FROM forkagent.items WHERE job = %s AND ended IS NULL LIMIT 1", job):
         raise BadInputError(f"Job {job} is still running. Cancel it, or let it end, before you {action} it.")
+
+
+def _checked(limits: Limits) -> Limits:
+    if not math.isfinite(limits.budget):
+        raise BadInputError("A job's --budget must be a number of dollars.")
+    if limits.max_depth < 1:
+        raise BadInputError("Each item is a fork, so --max-depth must be at least 1.")
+    return limits
 
 
 def _json(value: object) -> str:

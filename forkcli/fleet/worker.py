@@ -6,7 +6,7 @@ import math
 import os
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from typing import Any
 
@@ -125,14 +125,15 @@ class Worker:
                 attempt.stop(CANCELLED)
                 return Status(agent=name, status="interrupted", reason=CANCELLED), ""
             async with self._benches.use(attempt.claim.job, claimed.session) as bench:
-                return await attempt.run(bench, ITEM.decode(claimed.item), claimed.records)
+                item = ITEM.decode(claimed.item)
+                return await attempt.run(bench, item, claimed.records, taken_over=claimed.taken_over)
         except Exception as error:  # whatever it was, the item must end and the worker go on
             if str(error) == LOST:
                 return Status(agent=name, status="interrupted", reason=LOST), ""
             said = error if isinstance(error, ForkagentError | OSError) else f"This is a bug in forkagent: {error!r}"
             return Status(agent=name, status="failed", reason=clean(f"On the worker {self.name}: {said}")), ""
 
-    async def _repeat(self, chore: Callable[[], Any]) -> None:
+    async def _repeat(self, chore: Callable[[], Awaitable[None]]) -> None:
         while True:
             with contextlib.suppress(DatabaseError):  # the next round tries again
                 await chore()

@@ -147,6 +147,7 @@ class Workplaces:
         if mounts is not None:
             kept = str(self._kept.folder)
             argv = sandbox.wrap(argv, [*mounts, "--ro-bind-try", kept, kept], folder, network=network)
+            folder = self._machine.project.root  # on a worker, the other may be there only inside the sandbox
         try:
             return await command.run(argv, folder, {**self._machine.environment, **(variables or {})}, stdin, timeout)
         except ValueError:

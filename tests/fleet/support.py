@@ -119,7 +119,7 @@ class Fleet:
         return self._workers[-1]
 
     def cli(self, *arguments):
-        run = self.desk.cli(*arguments, "--database", self.url, env=self.keyless, timeout=30)
+        run = self.desk.cli(*arguments, "--database", self.url, env=self.keyless)
         assert PASSWORD not in run.out + run.err
         return run
 

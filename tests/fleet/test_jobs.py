@@ -115,10 +115,10 @@ def test_files_travel_to_a_copy_for_each_item_and_come_back_in_one_merge(desk, f
     assert merged == ["from 1\n", "from 2\n", f"from {7 - int(loser['id'])}\n"]
 
 
-def test_a_worker_without_yes_runs_no_command_whatever_the_job_says(desk, fleet):
+def test_only_a_worker_with_yes_runs_commands_whatever_the_job_says(desk, fleet):
     desk.script(item=[call("bash", command="echo ran")])
     desk.write({"file.txt": "text\n"})
-    fleet.workers(["--allow", "bash"])
+    [worker] = fleet.workers(["--allow", "bash"])
 
     assert fleet.map("TASK-item-{item}", 1, "--yes", "--workspace", "isolated").code == 0
     assert "started without --yes" in desk.of("TASK-item")[1].results[0]
@@ -128,13 +128,21 @@ def test_a_worker_without_yes_runs_no_command_whatever_the_job_says(desk, fleet)
     assert (run.code, row["status"], desk.of("TASK-checked")) == (1, "failed", [])
     assert "started without --yes" in row["message"]
 
+    worker.process.terminate()
+    assert worker.process.wait(60) == 0
+    fleet.workers(["--yes"])
+    [(job,)] = fleet.sql("SELECT job FROM forkagent.items WHERE status = 'failed'")
+    assert fleet.cli("jobs", "resume", job).code == 0
+    [row] = rows_of(fleet.cli("jobs", "follow", job).out)
+    assert (row["status"], row["check"]) == ("done", {"status": "passed"})
+
 
 def test_a_detached_job_is_listed_fetched_cancelled_resumed_and_deleted(desk, fleet):
     go = threading.Event()
     desk.script(item=[lambda _, number: Reply("An answer.", until=lambda: number == 1 or go.is_set())])
     job = fleet.submit("TASK-item-{item}", 6)
     assert "queued" in fleet.cli("jobs").out
-    [worker] = fleet.workers(["--concurrency", 2])
+    fleet.workers(["--concurrency", 2])
     wait_for(lambda: len(desk.of("TASK-item")) == 3)
 
     early = fleet.cli("jobs", "fetch", job[:4])
@@ -154,5 +162,3 @@ def test_a_detached_job_is_listed_fetched_cancelled_resumed_and_deleted(desk, fl
     assert fleet.cli("jobs", "rm", job).code == 0
     for table in ("forkagent.records", "forkagent.histories", "forkagent_dbos.workflow_status"):
         assert fleet.sql(f"SELECT * FROM {table}") == []
-    worker.process.terminate()
-    assert worker.process.wait(60) == 0

@@ -12,7 +12,8 @@ $$;
 
 -- Take an item from whoever had it. No row if it has ended, or if DBOS has since given it to another worker.
 CREATE FUNCTION forkagent.claim(the_job text, the_item int, the_worker text)
-RETURNS TABLE (item text, attempt int, records int, session text, cancelled boolean) LANGUAGE sql AS $$
+RETURNS TABLE (item text, attempt int, records int, taken_over boolean, session text, cancelled boolean)
+LANGUAGE sql AS $$
     WITH claimed AS (
         UPDATE forkagent.items i
         SET status = 'running', worker = the_worker, attempt = i.attempt + 1, started = now()
@@ -25,7 +26,8 @@ RETURNS TABLE (item text, attempt int, records int, session text, cancelled bool
     ), freed AS (
         DELETE FROM forkagent.leases l USING claimed c WHERE l.job = c.job AND l.item = c.number
     )
-    SELECT c.item, c.attempt, c.records, j.session, j.cancelled FROM claimed c JOIN forkagent.jobs j ON j.id = c.job
+    SELECT c.item, c.attempt, c.records, was.status = 'running', j.session, j.cancelled
+    FROM claimed c JOIN forkagent.items was USING (job, number) JOIN forkagent.jobs j ON j.id = c.job
 $$;
 
 -- Store records, and turn the leases of the calls that they bill into spending. False if the item is lost.
@@ -114,7 +116,9 @@ BEGIN
     IF FOUND THEN
         RETURN 0;
     END IF;
-    RETURN (SELECT extract(epoch FROM until - now()) FROM forkagent.prefixes WHERE digest = the_digest AND writer IS NULL);
+    RETURN (
+        SELECT extract(epoch FROM until - now()) FROM forkagent.prefixes WHERE digest = the_digest AND writer IS NULL
+    );
 END $$;
 
 -- Say that a worker lives, and list the items that it still holds.
@@ -138,7 +142,8 @@ CREATE FUNCTION forkagent.reap(silence interval) RETURNS SETOF text LANGUAGE sql
     ), prefixes AS (
         DELETE FROM forkagent.prefixes WHERE writer IN (SELECT id FROM silent) OR until < now()
     ), forgotten AS (
-        DELETE FROM forkagent.workers WHERE id IN (SELECT id FROM silent WHERE NOT busy AND seen < now() - interval '1 day')
+        DELETE FROM forkagent.workers
+        WHERE id IN (SELECT id FROM silent WHERE NOT busy AND seen < now() - interval '1 day')
     )
     SELECT id FROM silent WHERE busy
 $$;
