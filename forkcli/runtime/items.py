@@ -1,5 +1,6 @@
 """The items of a map, from lines of text, JSON, JSON Lines or CSV."""
 
+import contextlib
 import csv
 import io
 import json
@@ -47,7 +48,7 @@ def read_items(path: Path, fields: Collection[str]) -> list[Item]:
 
 def _text(path: Path) -> str:
     try:
-        with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
+        with contextlib.nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
             data = file.read(MOST_BYTES + 1)
         if len(data) > MOST_BYTES:
             raise BadInputError(f"{path} is larger than {MOST_BYTES >> 20} MB. Split it.")
