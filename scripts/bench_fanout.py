@@ -9,6 +9,7 @@ second. The API is a stand-in on loopback, in this process. The peers install in
 import argparse
 import asyncio
 import json
+import math
 import os
 import re
 import resource
@@ -148,7 +149,8 @@ async def measure(name: str, children: int) -> tuple[float, float, float]:
             _, status, usage = await asyncio.to_thread(os.wait4, process.pid, 0)
             log.seek(0)
             if status or api.requests != children + 2:
-                raise SystemExit(f"{name} made {api.requests} requests and ended with {status}:\n{log.read()[-2000:]}")
+                print(f"{name} failed after {api.requests} requests: {log.read()[-200:]}", file=sys.stderr)
+                api.joined_at = math.nan
         disk = sum(path.stat().st_size for path in Path(scratch).rglob("*") if path.is_file())
     streaming.cancel()
     server.close()

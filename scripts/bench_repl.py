@@ -11,6 +11,7 @@ import random
 import select
 import signal
 import statistics
+import subprocess
 import sys
 import tempfile
 import termios
@@ -84,6 +85,12 @@ def launch_seconds(desk: Desk) -> tuple[float, float]:
         return time.monotonic() - start, repl.cpu_seconds()
 
 
+def sdk_import_seconds() -> float:
+    start = time.monotonic()
+    subprocess.run([PROGRAM[0], "-c", "import anthropic, os; os._exit(0)"], check=True)
+    return time.monotonic() - start
+
+
 def echo_and_idle(desk: Desk) -> None:
     seconds = 120
     pieces = seconds * DELTAS_A_SECOND
@@ -118,7 +125,9 @@ def echo_and_idle(desk: Desk) -> None:
 def main() -> None:
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}")
     with tempfile.TemporaryDirectory() as root, Desk(root, judge=False) as desk:
-        wall, cpu = map(statistics.median, zip(*(launch_seconds(desk) for _ in range(LAUNCHES)), strict=True))
+        runs = [(*launch_seconds(desk), sdk_import_seconds()) for _ in range(LAUNCHES)]
+        wall, cpu, sdk = map(statistics.median, zip(*runs, strict=True))
+        print(f"python -c 'import anthropic': {sdk:.2f} s, of which the launch takes {wall / sdk:.2f}")
         print(f"launch to first key: {wall:.2f} s, and {cpu:.2f} s of CPU (medians of {LAUNCHES})")
         echo_and_idle(desk)
 

@@ -33,9 +33,9 @@ def ask_for_model(options: Options) -> None:
     full, tiny = local.resolve("local"), local.resolve("local:tiny")
     say(
         "No Anthropic credentials were found. Which model should run?\n\n"
-        f"  1  local:tiny   {tiny.description}{_size(tiny)}\n"
-        f"  2  local        {full.description}{_size(full)}\n"
-        "  3  a server of yours (Ollama, LM Studio, llama.cpp, vLLM, OpenRouter)\n"
+        f"  1  local:tiny{_size(tiny)}\n     {tiny.description}\n"
+        f"  2  local{_size(full)}\n     {full.description}\n"
+        "  3  A server of yours: Ollama, LM Studio, llama.cpp, vLLM or OpenRouter\n"
         "  4  Claude, with an API key\n"
     )
     while (choice := ask("Choose 1 to 4 [1]: ") or "1") not in ("1", "2", "3", "4"):
@@ -45,7 +45,7 @@ def ask_for_model(options: Options) -> None:
     model = {"1": tiny.name, "2": full.name}.get(choice) or _server(Routes(settings.endpoints, 1))
     choice_file().parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     choice_file().write_text(model)
-    say(f"{model} runs from now on while there is no key. --model or /model picks another.\n")
+    say(f"From now on, while there is no key: {model}. --model picks another.")
 
 
 def _server(routes: Routes) -> str:

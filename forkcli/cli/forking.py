@@ -1,6 +1,7 @@
 """`forkagent fork`: branches made by hand."""
 
 import sys
+import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,9 +41,9 @@ async def fork(
     batch = index.new_id()
 
     async def one(runtime: Runtime) -> Chat:
-        if check:
-            runtime.approvals.grant("bash", check)  # the user typed it
-        return await runtime.branch(source, point.at, point.agent, workspace=kind, check=check, batch=batch)
+        chat = await runtime.branch(source, point.at, point.agent, workspace=kind, check=check, batch=batch)
+        chat.vouch_for([check] if check else [])
+        return chat
 
     async def to_work_in(runtime: Runtime) -> Chat:
         (chat := await one(runtime)).kernel.journal.amend(resumed=True)
@@ -72,7 +73,11 @@ def _name_the_source(source: Session, point: Point) -> None:
     agent = source.agent(point.agent)
     kept, header = branch.messages_up_to(source, agent, point.at), source.header
     whose = f"agent {agent.id} of " if agent.parent else ""
-    about = f" ({(header.name or header.title)[:60]})" if header.name or header.title else ""
+    about = (
+        f" ({textwrap.shorten(header.name or header.title, 40, placeholder='…')})"
+        if header.name or header.title
+        else ""
+    )
     say(f"Forking {whose}{handle(point.path)}{about} after message {len(kept)} of {len(source.path(agent))}.")
     if kept and kept[-1].kind == "prompt":
         say(f"Message {len(kept)} is a prompt, and stays. To replace it, use --at {len(kept) - 1}.")

@@ -11,20 +11,20 @@ import msgspec
 from forkcli.cli import launch
 from forkcli.cli.flags import ModelFlags
 from forkcli.cli.output import handle, print_json, say
+from forkcli.cli.rows import Rows
+from forkcli.protocol.errors import INTERRUPTED
 from forkcli.protocol.events import Delta, Note
 from forkcli.protocol.records import Event
 from forkcli.runtime import Chat, Outcome, Runtime
 
 
 async def run(flags: ModelFlags, prompt: str | None, path: Path | None, *, typed: bool, as_json: bool) -> int:
-    from forkcli.cli.rows import Rows
-
     async with launch.runtime_for(launch.options_from(flags)) as runtime:
         chat = await (runtime.resume(path) if path else runtime.new())
         if prompt is None and not chat.unfinished:
             say("Nothing in this session was cut off. Give a prompt to go on with it.")
         order = chat.session.main.order if prompt is None else None
-        with Rows.resumed(chat, order, as_json=as_json) if order else contextlib.nullcontext():
+        with Rows.resumed(chat, as_json=as_json) if order else contextlib.nullcontext():
             start = chat.go_on if prompt is None else lambda: chat.say(prompt, attach=typed)
             outcomes = await attend(runtime, [chat], start, as_json=as_json)
     return report(outcomes, as_json=as_json, answers=order is None)
@@ -68,7 +68,7 @@ def report(outcomes: Sequence[Outcome], *, as_json: bool, answers: bool = True, 
             hint = f" Go on with: forkagent run --resume {handle(outcome.session)}" if outcome.session else ""
             say(f"forkagent: {outcome.status}: {outcome.reason}{hint}")
     if any(outcome.status == "interrupted" for outcome in outcomes):
-        return launch.INTERRUPTED
+        return INTERRUPTED
     return int(any(outcome.status != "done" for outcome in outcomes))
 
 

@@ -11,7 +11,8 @@ from pathlib import Path
 from forkcli.cli import first_run, headless, launch
 from forkcli.cli.flags import ModelFlags
 from forkcli.cli.output import say, say_how_to_resume
-from forkcli.protocol.errors import BadInputError
+from forkcli.cli.rows import Rows
+from forkcli.protocol.errors import INTERRUPTED, BadInputError
 from forkcli.runtime import Chat, Runtime
 
 
@@ -38,7 +39,8 @@ async def converse(
         if on_terminal():
             from forkcli.ui.repl import repl
 
-            current = await repl(runtime, current, prompt)
+            with Rows.resumed(current, as_json=True):  # so that no row is printed
+                current = await repl(runtime, current, prompt)
         else:
             status = await _line_by_line(runtime, current, prompt)
     say_how_to_resume(current.path)
@@ -53,7 +55,7 @@ async def _line_by_line(runtime: Runtime, chat: Chat, first: str | None) -> int:
             break
         outcomes = await headless.attend(runtime, [chat], partial(chat.say, line), as_json=False, banner=False)
         worst = max(worst, headless.report(outcomes, as_json=False))
-        if worst == launch.INTERRUPTED:
+        if worst == INTERRUPTED:
             break
     return worst
 

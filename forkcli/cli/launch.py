@@ -14,9 +14,9 @@ import typer
 from forkcli.cli.flags import ModelFlags
 from forkcli.cli.output import say
 from forkcli.model import local
+from forkcli.protocol.errors import INTERRUPTED
 from forkcli.runtime import Options, Runtime
 
-INTERRUPTED = 130
 _LIMITS = ("budget", "max_depth", "max_agents", "max_turns", "concurrency")
 
 
@@ -41,6 +41,7 @@ def runtime_for(options: Options) -> Runtime:
 
 def run(work: Coroutine[Any, Any, int]) -> None:
     """A signal cancels the work, which then stops its agents and records that."""
+    sys.setswitchinterval(0.001)  # keys stay quick while a thread imports the SDK
     logging.getLogger().addHandler(logging.NullHandler())  # a library's warning would tear the live screen
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):  # each request in flight is a socket
@@ -63,7 +64,7 @@ def _fetch(name: str) -> None:
     from rich.console import Console
     from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
 
-    say(f"Fetching {name} ({model.description}). This happens once.")
+    say(f"Fetching {name}. This happens once.")
     columns = TextColumn("{task.description}", markup=False), BarColumn(), DownloadColumn(), TimeRemainingColumn()
     # This blocks the event loop, whose handlers therefore cannot run.
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)

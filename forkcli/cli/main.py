@@ -11,9 +11,8 @@ import typer
 
 from forkcli.cli import branches, doctor, fleet, running, sessions, sharing
 from forkcli.cli.output import say
-from forkcli.protocol.errors import ForkagentError
+from forkcli.protocol.errors import INTERRUPTED, ForkagentError
 
-INTERRUPTED = 130
 _OWN_OPTIONS = ("-h", "--help", "--version", "--install-completion", "--show-completion")
 
 app = typer.Typer(

@@ -58,10 +58,9 @@ async def run(flags: ModelFlags, order: Order, session: str | None, *, as_json: 
     source = None if session is None else load(session)[1].session
     can_ask = forking.can_ask(as_json=as_json)
     async with launch.runtime_for(launch.options_from(flags, can_ask=can_ask)) as runtime:
-        for command in order.commands:
-            runtime.approvals.grant("bash", command)  # the user typed it
         if not (chat := await prepare(runtime, flags, order, source, as_json=as_json)):
             return 1
+        chat.vouch_for(order.commands)
         with Rows.fresh(chat, order.out, as_json=as_json):
             outcomes = await headless.attend(
                 runtime, [chat], lambda: chat.map(order.items, order.terms), as_json=as_json

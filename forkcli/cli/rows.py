@@ -16,7 +16,7 @@ from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.records import MAIN, Event, MapOrder, Status
 from forkcli.protocol.session import Agent, Session
 from forkcli.runtime import Chat
-from forkcli.store import index
+from forkcli.store import memo
 
 
 class Rows:
@@ -32,9 +32,8 @@ class Rows:
             file = out.open("wb") if out else None
         except OSError as error:
             raise BadInputError(f"{out} cannot be written: {error.strerror}.") from None
-        if out:  # kept on this machine, since a session file may not name a path to write
-            _memo(chat).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            _memo(chat).write_bytes(os.fsencode(out.absolute()))
+        if out:
+            memo.remember(chat.session.header.id, out=os.fsencode(out.absolute()))
         rows = cls(chat, file, order)
         with file or contextlib.nullcontext():
             if file:
@@ -51,9 +50,12 @@ class Rows:
                     rows._write_all(sys.stdout.buffer)
 
     @classmethod
-    def resumed(cls, chat: Chat, order: MapOrder, *, as_json: bool) -> contextlib.AbstractContextManager[None]:
-        out = Path(os.fsdecode(_memo(chat).read_bytes())) if _memo(chat).exists() else None
-        return cls.fresh(chat, out, as_json=as_json, order=order)
+    def resumed(cls, chat: Chat, *, as_json: bool) -> contextlib.AbstractContextManager[None]:
+        """For the map that was cut off in this session, if there is one."""
+        if not (order := chat.session.main.order):
+            return contextlib.nullcontext()
+        out = os.fsdecode(memo.recall(chat.session.header.id).out)
+        return cls.fresh(chat, Path(out) if out else None, as_json=as_json, order=order)
 
     def _follow(self, event: Event) -> None:
         if isinstance(event, MapOrder):
@@ -76,7 +78,3 @@ class Rows:
 def row(session: Session, agent: Agent) -> Json:
     cost = agent.tree_bill.cost_usd
     return {"item": agent.born.item, **entry(session, agent), "cost_usd": cost and round(cost, 8)}
-
-
-def _memo(chat: Chat) -> Path:
-    return index.state_folder(chat.session.header.id) / "out"

@@ -86,8 +86,8 @@ class Approvals:
         self._rules += map(Rule.parse, texts)
         self._review()
 
-    def grant(self, tool: str, subject: str) -> None:
-        self._granted.add((tool, subject))
+    def grant(self, tool: str, subjects: Iterable[str]) -> None:
+        self._granted.update((tool, subject) for subject in subjects)
 
     def has_rule_for(self, tool: str) -> bool:
         return rules.allowed(self._rules, tool, "")
@@ -128,7 +128,7 @@ class Approvals:
         refusal = f"The user refused this. {reason}".strip() if choice == "no" else None
         for answer, request in question.waiting.items():
             if request.lasting and not refusal:
-                self._granted.update((request.tool, subject) for subject in request.subjects)
+                self.grant(request.tool, request.subjects)
             if not answer.done():
                 answer.set_result(refusal)
         self._review()

@@ -1,5 +1,6 @@
 """Private copies of the project. They are pooled: resetting one writes only the files that differ."""
 
+import fcntl
 import os
 import shutil
 import stat
@@ -35,6 +36,7 @@ class Copy:
             raise
 
     def release(self) -> None:
+        fcntl.flock(self._lock, fcntl.LOCK_UN)  # a process that is just being started would hold it past `close`
         self._lock.close()
 
     def snapshot(self) -> str:

@@ -4,22 +4,19 @@ import asyncio
 import itertools
 import random
 from dataclasses import dataclass
-from typing import Literal
 
 from forkcli.kernel.budget import Budget, Need
 from forkcli.kernel.table import Table
 from forkcli.model.cache import LIFETIME, Lease
 from forkcli.model.history import History
-from forkcli.model.reply import DeltaKind, ModelError, Reply
+from forkcli.model.reply import ModelError, Reply
 from forkcli.model.request import Body, breakpoints
 from forkcli.model.routes import Route, Routes
 from forkcli.protocol.blocks import Json
-from forkcli.protocol.events import Asking, Delta, Reading, Retrying
-from forkcli.protocol.records import Charge, Usage, now
+from forkcli.protocol.events import Asking, Delta, DeltaKind, Reading, Retrying
+from forkcli.protocol.records import Charge, Purpose, Usage, now
 from forkcli.protocol.session import Agent
 from forkcli.store.journal import Journal
-
-Purpose = Literal["turn", "refresh", "summary", "search", "aside"]
 
 ATTEMPTS = {"passing": 7, "busy": 10, "unreachable": 4}
 FIRST_WAIT = 0.5

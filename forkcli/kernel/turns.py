@@ -91,7 +91,7 @@ class Turns:
                 reply.content if claude else map(_with_own_id, reply.content),
                 started=answer.started,
                 tokens=usage.prompt_tokens + usage.output_tokens if usage.prompt_tokens else None,
-                cut=cut or reply.stop == "pause_turn",
+                cut=cut,
             )
         return bool(reply.content)
 

@@ -7,10 +7,10 @@ from typing import Literal
 
 from forkcli.protocol.blocks import THINKING, Block, Json, calls_in, clean, clean_json
 from forkcli.protocol.errors import ForkagentError
+from forkcli.protocol.events import DeltaKind
 from forkcli.protocol.records import Usage
 
 Trouble = Literal["passing", "unreachable", "busy", "too long", "thinking", "image", "final"]
-DeltaKind = Literal["text", "thinking", "call"]
 
 _FIELDS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 

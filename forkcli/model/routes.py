@@ -96,8 +96,11 @@ class Routes:
         if local.is_local(name):
             return Spec(context=8192, price=FREE)  # until the engine says
         endpoint, model = self._endpoint(name)
-        given = {key: value for key in ("context", "max_output", "price") if (value := getattr(endpoint, key))}
-        return replace(spec_of(model), **given | ({"long_price": None} if endpoint.price else {}))
+        known = spec_of(model)
+        priced = replace(known, price=endpoint.price, long_price=None) if endpoint.price else known
+        return replace(
+            priced, context=endpoint.context or known.context, max_output=endpoint.max_output or known.max_output
+        )
 
     def is_anthropic(self, name: str) -> bool:
         return not local.is_local(name) and self._endpoint(name)[0] is _ANTHROPIC and self.spec(name).claude

@@ -24,7 +24,7 @@ class Throttle:
 
     async def __aexit__(self, *_: object) -> None:
         self.in_flight -= 1
-        self._admit()
+        asyncio.get_running_loop().call_soon(self._admit)  # by then, a request that was refused has called `slow_down`
 
     def succeeded(self) -> None:
         self._allowed = min(self._allowed + 1, self._most)

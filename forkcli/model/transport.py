@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
@@ -25,16 +26,24 @@ _ADVICE = {
     404: "The server has no such model or path. Check the model's name and the address",
 }
 _UNREACHABLE = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _DECODER = msgspec.json.Decoder()
 
 
 class Transport:
     def __init__(self, url: str | None, key: str | None, key_name: str, headers: dict[str, str]) -> None:
         """With no URL and key, the SDK finds Anthropic's own."""
-        self._key_name, self._headers = key_name, headers
+        self._key_name, self._headers = key_name, dict[str, Any](headers)
+        if key:  # the SDK adds these to every client, and they may hold a secret that is meant for Anthropic's
+            for line in filter(None, os.environ.get("ANTHROPIC_CUSTOM_HEADERS", "").split("\n")):
+                self._headers[line.partition(":")[0].strip().lower()] = anthropic.omit
+            self._headers["authorization"] = f"Bearer {key}"
         try:
             # The SDK's other HTTP client walks its whole pool for each request, and parses streams in Python.
-            http = anthropic.DefaultAioHttpClient(limits=httpx2.Limits(max_connections=0, keepalive_expiry=15))
+            http = anthropic.DefaultAioHttpClient(
+                limits=httpx2.Limits(max_connections=0, keepalive_expiry=15),
+                trust_env=httpx2.URL(url or "").host not in _LOOPBACK,  # a proxy cannot reach this machine
+            )
             self._client = anthropic.AsyncAnthropic(
                 base_url=url, api_key=key, http_client=http, timeout=_TIMEOUT, max_retries=0
             )

@@ -1,5 +1,7 @@
 """Failures that a user is told about. The text of each is a sentence that names the cause and what to do."""
 
+INTERRUPTED = 130  # the exit status
+
 
 class ForkagentError(Exception):
     """The work failed."""

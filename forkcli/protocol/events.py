@@ -5,6 +5,8 @@ from typing import Literal
 
 from forkcli.protocol.records import Event, Usage
 
+DeltaKind = Literal["text", "thinking", "call"]
+
 
 class Asking(Event, frozen=True, kw_only=True, tag="request"):
     """A request goes out. Deltas from an earlier attempt are void."""
@@ -23,7 +25,7 @@ class Delta(Event, frozen=True, kw_only=True, tag="delta"):
     """A piece of the reply being written. For a call, the text is the tool's name."""
 
     agent: str
-    kind: Literal["text", "thinking", "call"]
+    kind: DeltaKind
     text: str
 
 

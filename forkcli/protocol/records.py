@@ -15,6 +15,7 @@ PROGRAM = "forkagent"
 State = Literal["queued", "running", "waiting", "done", "failed", "killed", "interrupted", "limit"]
 LIVE: frozenset[State] = frozenset({"queued", "running", "waiting"})
 WorkspaceKind = Literal["shared", "read-only", "isolated"]
+Purpose = Literal["turn", "refresh", "summary", "search", "aside"]
 Item = str | dict[str, str]
 
 Kind = Literal[
@@ -195,7 +196,7 @@ class Charge(Event, frozen=True, kw_only=True, tag="charge"):
     usage: Usage
     cost_usd: float | None  # None where the price is unknown
     uncached_usd: float | None = None  # what it would have cost with no cache
-    purpose: Literal["turn", "refresh", "summary", "search", "aside"] = "turn"
+    purpose: Purpose = "turn"
     miss: str = ""  # why a prefix that had been sent before was not read from the cache
 
 

@@ -47,7 +47,7 @@ class Bill:
         self.cost_usd = None if cost is None or self.cost_usd is None else self.cost_usd + cost
         if cost is None:
             cost = (usage.prompt_tokens - 0.9 * usage.cache_read_input_tokens + usage.output_tokens) / TOKENS_PER_DOLLAR
-        self.spent += cost
+        self.spent += max(cost, 0)  # a stranger's file earns no budget with a negative bill
 
 
 @dataclass(slots=True)

@@ -18,7 +18,7 @@ from forkcli.protocol.session import Agent, Bill
 from forkcli.runtime import timeline
 from forkcli.runtime.attachments import attachments
 from forkcli.runtime.equipment import Equipment
-from forkcli.store import index
+from forkcli.store import index, memo
 from forkcli.tools.roles import load_role
 
 _STOPPED = "Stopped by the user."
@@ -46,6 +46,7 @@ class Chat:
         self._earlier_charges = len(self.session.charges)
         self._preparing: asyncio.Task[None] | None = None
         self._held: list[Callable[[], None]] = []
+        kernel.machine.approvals.grant("bash", memo.recall(self.session.header.id).commands)
 
     def prepare(self, work: Coroutine[Any, Any, None]) -> None:
         """Let the prompt take keys while servers start. What is said meanwhile is held until they have."""
@@ -114,6 +115,12 @@ class Chat:
         self._settle()
         self._journal.emit(MapOrder(id=f"map-{index.new_id()}", items=tuple(items), terms=terms))
         self._table.start(self.session.main)
+
+    def vouch_for(self, commands: Sequence[str]) -> None:
+        """The user typed these, so they need no approval, after a resume either."""
+        if commands:
+            self.kernel.machine.approvals.grant("bash", commands)
+            memo.remember(self.session.header.id, commands=tuple(commands))
 
     def interrupt(self, everything: bool = False) -> None:
         """Stop the turn and the children that it waits for; with `everything`, background ones too."""

@@ -33,7 +33,7 @@ class Equipment:
             *WebTools(kernel).tools(),
             CALCULATE,
         ]
-        if unknown := (offered or set()) - {tool.name for tool in self._built_in}:
+        if unknown := set(offered or ()) - {tool.name for tool in self._built_in}:
             raise BadInputError(f"There is no built-in tool {min(unknown)!r}.")
         self._withheld = [tool for tool in self._built_in if offered is not None and tool.name not in offered]
         self.install([])

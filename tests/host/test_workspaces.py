@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from forkcli.host import project, sandbox
+from forkcli.host import copies, project, sandbox
 from forkcli.host.snapshots import Checkout
-from tests.support import Reply, call, eventually, tasks
+from tests.support import Reply, call, eventually, tasks, wait_for
 
 pytestmark = pytest.mark.needs("git", "bwrap")
 
@@ -297,6 +297,24 @@ async def test_a_folder_too_large_gets_a_notice_and_a_working_chat(desk, monkeyp
     desk.script(main=[call("write_file", path="d", content="x"), isolated("TASK-part")])
     assert (await desk.ask(yes=True)).status == "done" and desk.read("d") == "x"
     assert desk.notes.count("without snapshots") == 1 and "over 2 files" in desk.api.asked[2].results[0]
+
+
+def test_a_copy_left_by_a_crash_is_reused_clean_and_deleted_once_it_is_stale(desk):
+    desk.write({"a": "A"})
+    desk.script(main=[isolated("TASK-part")], part=[call("bash", command="echo X > a; touch junk; sleep 600")])
+    process = desk.start("run", "TASK-main", "--yes")
+    wait_for(lambda: list(desk.home.glob("forkagent/projects/*/copies/1/files/junk")))
+    (copy,) = desk.home.glob("forkagent/projects/*/copies/*")
+    copies.trim(desk.home / "forkagent/projects", most=0)
+    assert (copy / "files/junk").exists()
+    process.kill()
+    process.wait()
+    desk.script(part=[call("bash", command="ls; cat a")])
+    desk.run("TASK-main", "--yes")
+    assert desk.of("TASK-part")[-1].results == ["a\nA"] and list(copy.parent.iterdir()) == [copy]
+    os.utime(copy / "lock", (0, 0))
+    copies.trim(desk.home / "forkagent/projects")
+    assert not (copy / "files").exists()
 
 
 async def test_an_interrupted_isolated_child_resumes_with_its_files(desk):

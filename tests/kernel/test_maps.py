@@ -1,5 +1,6 @@
 import json
 import re
+from pathlib import Path
 
 import pytest
 
@@ -73,6 +74,15 @@ def test_a_killed_map_goes_on_and_repeats_no_finished_item(desk):
     ]
     assert [len(desk.of(f"TASK-item-{n}")) for n in range(1, 9)] == [1, 1, 1, 2, 2, 1, 1, 1]
     assert all(row["cost_usd"] > 0 for row in rows) and not desk.of("")
+
+
+def test_a_command_that_the_user_typed_needs_no_approval_here_but_does_from_a_strangers_file(desk):
+    desk.write({"items.txt": "a\n"})
+    session = desk.cli("map", "Do {item}", "--then", "!touch {item}", "--items", "items.txt", "--budget", 0, "--json")
+    desk.write({"copy.json": Path(session.result["session"]).read_bytes()})
+    elsewhere = desk.cli("run", "--resume", "copy.json", env=desk.env | {"FORKAGENT_HOME": str(desk.root / "other")})
+    assert elsewhere.code == 1 and "needs approval" in elsewhere.err and not (desk.work / "a").exists()
+    assert desk.cli("run", "-c").code == 0 and (desk.work / "a").exists()
 
 
 def test_a_map_forks_from_a_session_and_goes_on_once_its_budget_is_raised(desk):

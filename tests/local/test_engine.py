@@ -73,6 +73,22 @@ async def test_a_cold_prefix_is_evaluated_once_for_more_requests_than_slots(engi
     assert max(usage.input_tokens for usage in others) < 10
 
 
+async def test_nested_children_that_outnumber_the_slots_evaluate_only_their_own_tasks(engine: Engine) -> None:
+    async def agent(history: list[Json], depth: int) -> list[int]:
+        """The tokens evaluated by each request in this agent's tree, its own first."""
+        reply = await ask(engine, history, 1)
+        history = [*history, {"role": "assistant", "content": [text_block("Split.")]}]
+        tasks = [user(text_block(f"Part {n} of level {depth}.")) for n in range(4 * (depth < 2))]
+        below = await asyncio.gather(*(agent([*history, task], depth + 1) for task in tasks))
+        after = [await ask(engine, [*history, user(text_block("All are in."))], 1)] if below else []
+        return [each.usage.input_tokens for each in (reply, *after)] + [count for tree in below for count in tree]
+
+    root, *others = await agent([user(text_block("The same long story, told to all. " * 20))], 0)
+    assert root > 160
+    assert len(others) == 25
+    assert max(others) < 30
+
+
 async def test_a_wrong_key_and_a_long_prompt_are_refused(engine: Engine) -> None:
     with pytest.raises(anthropic.AuthenticationError):
         await ask(engine, [user(text_block("Hello"))], key="wrong")

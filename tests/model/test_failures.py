@@ -1,3 +1,4 @@
+import json
 import socket
 
 import pytest
@@ -102,6 +103,8 @@ async def test_an_unknown_model_gets_plain_requests_and_never_anthropics_key(des
         f"max_output = 500\nprice = {{input = 1, output = 2}}"
     )
     desk.api.judge = False
+    monkeypatch.setenv("ANTHROPIC_CUSTOM_HEADERS", f"X-Gateway-Key: {KEY}\nAuthorization: Bearer {KEY}")
+    monkeypatch.setenv("HTTP_PROXY", desk.api.url)  # as a proxy it would see a whole URL, and answer 404
     outcome = await desk.ask(model="mine")
     (request,) = desk.api.asked
     assert set(request.body) == {"model", "max_tokens", "stream", "system", "tools", "messages"}
@@ -109,6 +112,16 @@ async def test_an_unknown_model_gets_plain_requests_and_never_anthropics_key(des
         request.body
     )
     assert KEY not in str(request.headers) and outcome.cost_usd == pytest.approx(request.bill.output * 2e-6)
+
+
+async def test_a_login_profile_is_used_when_there_is_no_key(desk, monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    files = {"configs": {"authentication": {"type": "user_oauth"}}, "credentials": {"access_token": "stand-in-token"}}
+    for name, content in files.items():
+        (folder := desk.home / ".config/anthropic" / name).mkdir(mode=0o700, parents=True)
+        (folder / "default.json").touch(mode=0o600)
+        (folder / "default.json").write_text(json.dumps(content))
+    assert (await desk.ask()).reason == "" and desk.api.asked[0].headers["authorization"] == "Bearer stand-in-token"
 
 
 async def test_a_gateway_gets_its_own_key_cache_markers_and_one_id_for_a_lineage(desk, monkeypatch):

@@ -8,6 +8,8 @@ from tests.support.api import Reply, call
 from tests.support.desk import PROGRAM, filler, tasks
 from tests.ui.terminal import Terminal
 
+pytestmark = pytest.mark.needs("tmux")
+
 HOSTILE = "\x1b[2J\x1b[H\x1b[41m[/] shown\rover\x1b]0;title\x07"
 
 

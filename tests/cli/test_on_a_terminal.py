@@ -1,0 +1,35 @@
+import pytest
+
+from tests.support import call
+from tests.ui.terminal import Terminal
+
+pytestmark = pytest.mark.needs("tmux")
+
+
+@pytest.fixture
+def terminal(desk):
+    yield (terminal := Terminal(desk))
+    terminal.close()
+
+
+def test_a_large_map_is_priced_before_it_starts(desk, terminal):
+    desk.write({"items.txt": "".join(f"{number}\n" for number in range(60))})
+    terminal.open("map", "Do {item}", "--items", "items.txt", "--out", "out.jsonl")
+    terminal.see("60 items", "about $0.", "Go ahead?")
+    assert not desk.api.requests
+    terminal.press("Enter")
+    terminal.see("60 done", "exit=0")
+    assert len(desk.read("out.jsonl").splitlines()) == 60
+
+
+def test_trust_and_the_model_are_each_asked_about_once(desk, terminal):
+    del desk.env["ANTHROPIC_API_KEY"]
+    desk.configure(f'[endpoints.mine]\nurl = "{desk.api.url}"')
+    desk.write({".forkagent/config.toml": 'allow = ["bash(touch *)"]'})
+    desk.script(main=[call("bash", command="touch ran")])
+    terminal.open("chat")
+    for question, answer in (("bash(touch *)", "y"), ("Choose 1 to 4", "3"), ("SERVER:MODEL", "mine:claude-opus-5-6")):
+        terminal.see(question)
+        terminal.press(answer, "Enter")
+    terminal.see("❯")
+    assert desk.cli("run", "TASK-main").err.startswith("mine:claude-opus-5-6") and (desk.work / "ran").exists()
