@@ -1,0 +1,70 @@
+"""Write the snapshots that pin a release: `python -m tests.release.make_fixtures`. None is ever replaced."""
+
+import asyncio
+import json
+import os
+import tempfile
+from pathlib import Path
+
+from forkcli.protocol.records import Terms
+from tests.release.surface import command_line, events_of_a_fork
+from tests.support import Desk, Reply, call
+
+HERE = Path(__file__).parent
+
+
+async def every_kind_of_record(desk):
+    """A real run against the stand-in, whose model is scripted."""
+    desk.work = Path("/tmp/project")  # it is saved in the file, and thinking is signed for it
+    desk.work.mkdir()
+    meet = ("barrier", {"name": "met", "parties": 2})
+    desk.script(
+        main=[
+            call("fork", prompts=["TASK-writer", "TASK-reader"], workspace="isolated", check="grep -q right"),
+            "Both are in.",
+        ],
+        writer=[
+            Reply(
+                calls=[
+                    ("write_file", {"path": "a.txt", "content": "A\n"}),
+                    ("send", {"to": "#c", "message": "Hi"}),
+                    meet,
+                ]
+            ),
+            "wrong",
+            "right",
+        ],
+        reader=[Reply(calls=[("receive", {"channel": "#c"}), meet, ("exec", {"role": "explorer"})]), "right"],
+        last=["The last word."],
+    )
+    async with desk.chat(yes=True) as chat:
+        for step in (
+            lambda: chat.say("TASK-main"),
+            lambda: chat.map(["1"], Terms(stages=("TASK-item-{item}", "!cat"))),
+            lambda: chat.say("TASK-dropped"),
+        ):
+            step()
+            await chat.settled()
+        await chat.rewind(-3, files=False)
+        await chat.compact()
+        chat.set_effort("low")
+        chat.say("TASK-last")
+        return (await chat.settled()).session.read_text()
+
+
+def main():
+    makers = {
+        "format-1.json": lambda desk: asyncio.run(every_kind_of_record(desk)),
+        "format-1.show.json": lambda desk: json.dumps(desk.show(HERE / "format-1.json"), indent=1),
+        "commands.json": lambda _: json.dumps(command_line(), indent=1),
+        "events.json": lambda desk: json.dumps(events_of_a_fork(desk), indent=1),
+    }
+    for name, make in makers.items():
+        if not (HERE / name).exists():
+            with tempfile.TemporaryDirectory() as root, Desk(root) as desk:
+                os.environ.update(desk.env)
+                (HERE / name).write_text(make(desk).rstrip() + "\n")
+
+
+if __name__ == "__main__":
+    main()
