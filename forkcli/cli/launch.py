@@ -64,7 +64,8 @@ def _fetch(name: str) -> None:
     from rich.console import Console
     from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
 
-    say(f"Fetching {name}. This happens once.")
+    if model.download_bytes:
+        say(f"Fetching {name}. This happens once.")
     columns = TextColumn("{task.description}", markup=False), BarColumn(), DownloadColumn(), TimeRemainingColumn()
     # This blocks the event loop, whose handlers therefore cannot run.
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)

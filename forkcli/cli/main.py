@@ -13,6 +13,7 @@ from forkcli.cli import branches, doctor, fleet, running, sessions, sharing
 from forkcli.cli.output import say
 from forkcli.protocol.errors import INTERRUPTED, ForkagentError
 
+BUG = "forkagent: this is a bug in forkagent"
 _OWN_OPTIONS = ("-h", "--help", "--version", "--install-completion", "--show-completion")
 
 app = typer.Typer(
@@ -67,9 +68,10 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="replace")
     arguments = sys.argv[1:]
-    if not arguments or (arguments[0].startswith("-") and arguments[0] not in _OWN_OPTIONS):
+    if not arguments or " " in arguments[0] or (arguments[0].startswith("-") and arguments[0] not in _OWN_OPTIONS):
         arguments = ["chat", *arguments]
     try:
+        fleet.refuse_stray_url(arguments)
         app(arguments, prog_name="forkagent")
     except ForkagentError as error:
         say(f"forkagent: {error}")
@@ -81,4 +83,14 @@ def main() -> None:
         sys.exit(1)
     except OSError as error:
         say(f"forkagent: {error.strerror or error}{f': {error.filename}' if error.filename else ''}.")
+        sys.exit(1)
+    except Exception as error:
+        import tempfile
+        import traceback
+
+        with tempfile.NamedTemporaryFile(
+            "w", prefix="forkagent-", suffix=".log", delete=False, errors="replace"
+        ) as log:
+            traceback.print_exception(error, file=log)
+        say(f"{BUG} ({type(error).__name__}). What was saved is intact. Please report it with {log.name}.")
         sys.exit(1)

@@ -45,7 +45,7 @@ class Order:
                 raise BadInputError(problem if number == 1 else f"Item {number}: {problem}")
         _warn_of_gaps(items, fields)
         kind = workspace or config.load_config().workspace
-        return cls(items, Terms(workspace=kind, check=check, stages=tuple(map(clean, stages))), out)
+        return cls(items, Terms(workspace=kind, check=check and clean(check), stages=tuple(map(clean, stages))), out)
 
     @property
     def commands(self) -> list[str]:

@@ -35,7 +35,7 @@ class Need:
     def tokens_for(self, share: float) -> int:
         """The longest reply that so many dollars pay for."""
         prompt, per_token, _ = self.costs()
-        return min(self.max_tokens, int((share - prompt) / per_token + 0.01)) if per_token else self.max_tokens
+        return int(min(self.max_tokens, (share - prompt) / per_token + 0.01)) if per_token else self.max_tokens
 
 
 @dataclass(frozen=True)

@@ -82,8 +82,10 @@ class Workplaces:
         except (GitError, OSError) as error:
             if workspace is not self._machine.original:
                 raise ToolError(f"Your files cannot be snapshotted: {error}") from None
-            self.no_snapshots = str(error)
-            self._journal.warn(f"{error} Going on without snapshots, so without isolated children or time travel.")
+            self.no_snapshots = str(error) if isinstance(error, GitError) else f"{error.filename}: {error.strerror}."
+            self._journal.warn(
+                f"{self.no_snapshots} Going on without snapshots, so without isolated children or time travel."
+            )
             return ""
         return tree
 

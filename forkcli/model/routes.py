@@ -133,11 +133,13 @@ class Routes:
     async def _open_remote(self, name: str) -> Route:
         endpoint, model = self._endpoint(name)
         if endpoint not in self._servers:
-            # Another server never gets Anthropic's key: with no key of its own it gets a dummy.
-            key = None if endpoint is _ANTHROPIC else os.environ.get(endpoint.key_variable, "none").strip()
-            # OpenRouter sends all requests with one such id to the provider that holds their cache.
-            headers = {} if endpoint is _ANTHROPIC else {"x-session-id": os.urandom(8).hex()}
-            key_name = "ANTHROPIC_API_KEY" if endpoint is _ANTHROPIC else endpoint.key_variable or "`key_variable`"
+            if endpoint is _ANTHROPIC:
+                key_name, headers = "ANTHROPIC_API_KEY", {}
+                key = os.environ.get(key_name, "").strip() or None
+            else:
+                # OpenRouter sends all requests with one such id to the provider that holds their cache.
+                key_name, headers = endpoint.key_variable or "`key_variable`", {"x-session-id": os.urandom(8).hex()}
+                key = os.environ.get(key_name, "").strip() or "none"  # or the SDK would send it Anthropic's
             transport = await _transport(endpoint.url or None, key, key_name, headers)
             self._servers[endpoint] = transport, Throttle(endpoint.concurrency or self._concurrency)
         return Route(model, self.spec(name), *self._servers[endpoint], self.new_cache())

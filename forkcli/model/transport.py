@@ -32,9 +32,9 @@ _DECODER = msgspec.json.Decoder()
 
 class Transport:
     def __init__(self, url: str | None, key: str | None, key_name: str, headers: dict[str, str]) -> None:
-        """With no URL and key, the SDK finds Anthropic's own."""
+        """With no URL it is Anthropic's, and with no key the SDK looks for other credentials."""
         self._key_name, self._headers = key_name, dict[str, Any](headers)
-        if key:  # the SDK adds these to every client, and they may hold a secret that is meant for Anthropic's
+        if url:  # the SDK adds these to every client, and they may hold a secret that is meant for Anthropic's
             for line in filter(None, os.environ.get("ANTHROPIC_CUSTOM_HEADERS", "").split("\n")):
                 self._headers[line.partition(":")[0].strip().lower()] = anthropic.omit
             self._headers["authorization"] = f"Bearer {key}"

@@ -19,6 +19,7 @@ from forkcli.kernel.tool import Tool
 from forkcli.model.history import FORKING_TOOLS
 from forkcli.model.routes import Routes, import_sdk
 from forkcli.protocol import setups, wording
+from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import BadInputError, ForkagentError
 from forkcli.protocol.events import Note
 from forkcli.protocol.records import MAIN, Record, Source, Terms, WorkspaceKind
@@ -114,7 +115,7 @@ class Runtime:
         kept = branch.messages_up_to(source, trunk, at)
         then = source.snapshots.get(kept[-1].id, "") if kept else next(iter(source.snapshots.values()), "")
         tree, warning = await self._files_for_branch(then, workspace)
-        terms = Terms(workspace=workspace, check=check)
+        terms = Terms(workspace=workspace, check=check and clean(check))
         journal = self._create(branch.branch(source, trunk, at, self.folder, terms=terms, batch=batch, tree=tree))
         for each in {tree, *journal.session.snapshots.values()} - {""}:
             self.machine.snapshots.pin(journal.session.header.id, each)
@@ -197,14 +198,14 @@ class Runtime:
 
     def _tell_of_place(self, kernel: Kernel, earlier_folder: str, resumed: bool) -> None:
         journal, main = kernel.journal, kernel.journal.session.main
-        if earlier_folder != str(self.folder) and main.setup.system and main.setup.model != "local:tiny":
+        if earlier_folder != clean(str(self.folder)) and main.setup.system and main.setup.model != "local:tiny":
             kernel.post.notify(main, f"The project's folder is now {self.folder}. Earlier paths were under another.")
         if resumed:
-            journal.amend(folder=str(self.folder), resumed=journal.session.header.source is not None)
+            journal.amend(folder=clean(str(self.folder)), resumed=journal.session.header.source is not None)
         if self.routes.spec(main.setup.model).price is None:
-            tokens = int(self.limits.budget * TOKENS_PER_DOLLAR)
+            tokens = self.limits.budget * TOKENS_PER_DOLLAR
             journal.warn(
-                f"The price of {main.setup.model} is unknown, so the budget holds as {tokens:,} tokens a prompt."
+                f"The price of {main.setup.model} is unknown, so the budget holds as {tokens:,.0f} tokens a prompt."
             )
 
     def servers(self, warn: Callable[[str], None]) -> mcp.Servers:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.records import FORMAT, MAIN, Born, Header, Message, Record, Setup, Snapshot, Source, Terms
 from forkcli.protocol.session import Agent, Session
@@ -13,7 +14,7 @@ from forkcli.store import index
 def opening(
     folder: Path, setup: Setup, source: Source | None = None, terms: Terms = Terms(), tree: str = ""
 ) -> list[Record]:
-    header = Header(format=FORMAT, id=index.new_id(), folder=str(folder), model=setup.model, source=source)
+    header = Header(format=FORMAT, id=index.new_id(), folder=clean(str(folder)), model=setup.model, source=source)
     return [header, setup, Born(agent=MAIN, setup=setup.id, terms=terms, tree=tree)]
 
 

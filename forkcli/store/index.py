@@ -11,6 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from forkcli import config
+from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.records import Header
 
@@ -64,14 +65,14 @@ def latest(folder: Path, *, skip_fresh_forks: bool = False) -> Path:
     for listing in listings():
         header = listing.header
         fresh_fork = header.source is not None and not header.source.format and not header.resumed
-        if header.folder == str(folder) and not (skip_fresh_forks and fresh_fork):
+        if header.folder == clean(str(folder)) and not (skip_fresh_forks and fresh_fork):
             return listing.path
     raise BadInputError(f"There is no session for {folder} yet. Start one with `forkagent chat`, or name one.")
 
 
 def latest_siblings(folder: Path) -> list[Path]:
     """The newest hand fork with those made by the same command; if it was alone, with all from the same message."""
-    forks = [(e, e.header.source) for e in listings() if e.header.folder == str(folder) and e.header.source]
+    forks = [(e, e.header.source) for e in listings() if e.header.folder == clean(str(folder)) and e.header.source]
     forks = sorted(((each, source) for each, source in forks if source.batch), key=lambda fork: fork[0].header.time)
     if not forks:
         raise BadInputError(

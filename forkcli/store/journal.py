@@ -9,7 +9,7 @@ from typing import Any, Protocol, get_args
 import msgspec
 from msgspec.structs import replace
 
-from forkcli.protocol.blocks import Block
+from forkcli.protocol.blocks import Block, clean
 from forkcli.protocol.errors import BadInputError, SaveError
 from forkcli.protocol.events import Listener, Note
 from forkcli.protocol.records import Event, Kind, MapOrder, Message, Record, Setup, Switch
@@ -107,7 +107,7 @@ class Journal:
             listener(event)
 
     def warn(self, text: str) -> None:
-        self.emit(Note(text=text, level="warning"))
+        self.emit(Note(text=clean(text), level="warning"))
 
     def say(self, agent: Agent, kind: Kind, content: Iterable[Block], **details: Any) -> Message:
         """Add a message after the agent's latest."""

@@ -99,6 +99,13 @@ def test_bad_input_is_status_two_and_a_sentence(desk, source, arguments, said):
     assert (run.code, run.out) == (2, "") and said in run.err and len(desk.api.requests) == asked
 
 
+def test_odd_but_valid_input_works(desk):
+    (folder := desk.work / "caf\udce9").mkdir()
+    options = {"cwd": folder, "env": desk.env | {"ANTHROPIC_API_KEY": "a-key-from-windows\r"}}
+    assert desk.cli("a prompt with no command", "--budget", "inf", **options).out == "finished\n"
+    assert desk.cli("run", "-c", "TASK-next", **options).code == 0 and len(desk.api.asked[1].told) == 2
+
+
 def test_yes_needs_a_named_model_when_there_is_no_key(desk):
     del desk.env["ANTHROPIC_API_KEY"]
     run = desk.cli("run", "hello", "--yes")

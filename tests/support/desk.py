@@ -11,6 +11,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from forkcli.cli.main import BUG
 from forkcli.runtime import Options, Runtime
 from tests.support import rules
 from tests.support.api import Api, Reply
@@ -161,7 +162,7 @@ class Desk:
             input=stdin.encode(), capture_output=True, timeout=timeout, **{"cwd": self.work, "env": self.env, **options},
         )  # fmt: skip
         run = Run(done.returncode, done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace"))
-        assert "Traceback" not in run.err, run.err
+        assert "Traceback" not in run.err and BUG not in run.err, run.err
         return run
 
     def run(self, prompt, *flags):
