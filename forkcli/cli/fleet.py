@@ -1,5 +1,6 @@
 """The commands for maps across machines: `worker` and `jobs`. They check their arguments, then hand over."""
 
+import itertools
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Literal
@@ -54,6 +55,14 @@ def jobs(
     from forkcli.cli import fleet_jobs, launch
 
     launch.run(fleet_jobs.manage(url, action, job, out, limits, as_json=as_json))
+
+
+def refuse_stray_url(arguments: list[str]) -> None:
+    """The parser's own complaint would print it, password and all."""
+    if arguments[0] in ("worker", "jobs", "map"):
+        for before, argument in itertools.pairwise(arguments):
+            if before != "--database" and argument.startswith(("postgresql://", "postgres://")):
+                raise BadInputError("A database's URL goes after --database.")
 
 
 def require(url: str | None) -> str:

@@ -16,7 +16,6 @@ from forkcli.cli.sessions import load
 from forkcli.fleet import jobs, schema
 from forkcli.fleet.database import Database
 from forkcli.fleet.follower import Follower
-from forkcli.fleet.worker import CONNECTIONS, Worker
 from forkcli.protocol.errors import INTERRUPTED, BadInputError
 from forkcli.protocol.events import Note
 from forkcli.runtime import Options, Runtime
@@ -24,6 +23,8 @@ from forkcli.ui.text import one_line
 
 
 async def serve(url: str, slots: int, yes: bool, allow: tuple[str, ...]) -> int:
+    from forkcli.fleet.worker import CONNECTIONS, Worker
+
     calls = max(slots, config.load_config().limits.concurrency)
     options = Options(yes=yes, allow=allow, limits={"concurrency": calls})
     async with Runtime(options) as runtime, schema.opened(url, CONNECTIONS) as database:

@@ -1,7 +1,7 @@
 """All that touches DBOS. It queues the items, hands each to one worker, and hands on those of a dead one.
 
 An item's workflow has no steps: its own records say where to go on. The names here are also in the SQL function
-`enqueue`.
+`enqueue`. Importing this takes half a second, which submitting and following a job do without.
 """
 
 import asyncio
@@ -18,8 +18,8 @@ from forkcli.fleet.database import Database
 MOST_SLOTS = 1000
 _APPLICATION, _VERSION, _SCHEMA = "forkagent", "1", "forkagent_dbos"
 _QUEUE, _WORKFLOW = "items", "item"
-_POLL_SECONDS = 0.5
-_CONNECTIONS = 3
+_POLL_SECONDS = 0.25
+_CONNECTIONS = 5  # it holds some for as long as it runs
 _FROZEN_SECONDS = 5  # after which the server takes back the locks of a worker that stopped in a transaction
 
 
@@ -76,7 +76,7 @@ class Engine:
                     "system_database_url": self._database.address.with_password(),
                     "dbos_system_schema": _SCHEMA,
                     "serializer": DBOSPortableJSONSerializer(),
-                    "sys_db_pool_size": _CONNECTIONS + 2,  # it holds two for as long as it runs
+                    "sys_db_pool_size": _CONNECTIONS,
                     "sys_db_idle_transaction_timeout_sec": _FROZEN_SECONDS,
                     "log_level": "CRITICAL",
                 }

@@ -28,8 +28,8 @@ from forkcli.store.file import SessionFile
 from forkcli.store.journal import Journal
 
 PATIENCE = 120.0  # seconds of an outage that are waited out
-_POLL_SECONDS = 0.2
-_POLLS_PER_ROLL_CALL = 25
+_POLL_SECONDS = 0.1
+_POLLS_PER_ROLL_CALL = 50
 _ITEMS_AT_ONCE = 500
 _NO_WORKER = "No worker is running, so the job waits. Start one with `forkagent worker`."
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -17,6 +18,8 @@ from forkcli.protocol.records import MAIN, Born, Header, Item, Record, Snapshot,
 from forkcli.protocol.session import Agent
 from forkcli.store.mend import Mender
 
+SILENCE = timedelta(seconds=6)  # after which a worker counts as dead
+CANCELLED = "The job was cancelled."
 RECORD = msgspec.json.Decoder(Record)
 ITEM = msgspec.json.Decoder(Item)
 _RECORDS = msgspec.json.Decoder(list[Record])

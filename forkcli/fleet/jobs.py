@@ -7,10 +7,9 @@ import msgspec
 from msgspec.structs import replace
 
 from forkcli.config import Limits
-from forkcli.fleet import engine, trees
+from forkcli.fleet import trees
 from forkcli.fleet.database import Database
-from forkcli.fleet.job import Job, Plan, hash_of, storable
-from forkcli.fleet.worker import CANCELLED, SILENCE
+from forkcli.fleet.job import CANCELLED, SILENCE, Job, Plan, hash_of, storable
 from forkcli.host.git import GitError, in_thread
 from forkcli.protocol.blocks import Json, clean
 from forkcli.protocol.errors import BadInputError
@@ -105,6 +104,8 @@ async def workers(database: Database) -> list[Any]:
 
 async def cancel(database: Database, job: str) -> None:
     """End the items that no live worker holds. A worker ends its own at its next beat, and saves their bills."""
+    from forkcli.fleet import engine
+
     await database.rows("UPDATE forkagent.jobs SET cancelled = true WHERE id = %s", job)
     rows = await database.rows(
         "UPDATE forkagent.items i "
@@ -138,6 +139,8 @@ async def resume(database: Database, name: str, changes: dict[str, float]) -> in
 
 
 async def delete(database: Database, job: str) -> None:
+    from forkcli.fleet import engine
+
     await _require_ended(database, job, "delete")
     await engine.cancel(database, await engine.workflows_of(database, job), delete=True)
     history = await database.value("DELETE FROM forkagent.jobs WHERE id = %s RETURNING history", job)

@@ -5,7 +5,6 @@ import contextlib
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from forkcli.fleet import engine
 from forkcli.fleet.database import CONNECT_SECONDS, Address, Database, DatabaseError
 
 MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("[0-9][0-9][0-9]_*.sql"))
@@ -39,6 +38,8 @@ async def opened(url: str, connections: int = 1) -> AsyncIterator[Database]:
 
 
 async def _migrate(database: Database) -> None:
+    from forkcli.fleet import engine
+
     await engine.migrate(database)  # first, as our functions read its tables
     async with database.transaction() as connection:
         await connection.execute(_LEDGER)

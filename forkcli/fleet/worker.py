@@ -7,14 +7,13 @@ import os
 import socket
 import time
 from collections.abc import Awaitable, Callable
-from datetime import timedelta
 from typing import Any
 
 from forkcli.fleet.attempt import Attempt
 from forkcli.fleet.benches import Benches
 from forkcli.fleet.database import Database, DatabaseError
 from forkcli.fleet.engine import Engine
-from forkcli.fleet.job import ITEM, storable
+from forkcli.fleet.job import CANCELLED, ITEM, SILENCE, storable
 from forkcli.fleet.limits import FleetCache
 from forkcli.fleet.outbox import LOST, Claim
 from forkcli.model.routes import import_sdk
@@ -25,8 +24,6 @@ from forkcli.runtime import Runtime
 
 CONNECTIONS = 4
 BEAT_SECONDS = 1.0
-SILENCE = timedelta(seconds=6)  # after which a worker counts as dead
-CANCELLED = "The job was cancelled."
 _LEAVING = "Its worker was stopped."
 _LEAVING_SECONDS = 5.0
 
