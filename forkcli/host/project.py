@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from forkcli import config
-from forkcli.host.git import GitError, git, joined, repository_top, split
+from forkcli.host.git import GitError, git, repository_top, split
 from forkcli.host.snapshots import Checkout, Snapshots
 
 MOST_FILES = 100_000
@@ -123,7 +123,7 @@ class Project:
         listed = self.checkout.git("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
         names = [name for name in split(listed) if Path(name).name not in _CACHES]
         # A folder that only holds ignored files is listed too, though a new file in it would count.
-        ignored = split(self.checkout.git("check-ignore", "-z", "--stdin", stdin=joined(names), fine=(0, 1)))
+        ignored = self.checkout.ignored(names)
         ours = (config.data_folder(), config.settings_folder())
         return [name.rstrip("/") for name in [*ignored, *self._left_out] if self.root / name not in ours]
 

@@ -124,11 +124,18 @@ class Checkout:
         """A nested repository is listed as one name that ends in a slash."""
         return split(self.git("ls-files", "-z", "--others", "--exclude-standard", timeout=timeout))
 
+    def ignored(self, names: Collection[str]) -> list[str]:
+        return split(self.git("check-ignore", "-z", "--stdin", stdin=joined(names), fine=(0, 1)))
+
     def snapshot(self, new: Collection[str]) -> str:
         """Take in the new files named, and every change to those already known."""
-        if paths := [*split(self.git("diff-files", "-z", "--name-only")), *new]:
-            self.git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=joined(paths))
-        if paths or not self._tree:
+        listing = split(self.git("diff-files", "-z", "--name-status"))
+        changes = dict(zip(listing[1::2], listing[::2], strict=True)) | dict.fromkeys(new, "A")
+        # Removals go first and apart, since one may now lie beyond a link, where git would not look.
+        for option, removing in (("--force-remove", True), ("--remove", False)):
+            if paths := [path for path, change in changes.items() if (change == "D") == removing]:
+                self.git("update-index", "--add", "--replace", option, "-z", "--stdin", stdin=joined(paths))
+        if changes or not self._tree:
             self._tree = self.git("write-tree").strip()
         return self._tree
 

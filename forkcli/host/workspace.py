@@ -133,6 +133,10 @@ class Isolated:
                 return Place(self._root / path.relative_to(files), path)
         raise ToolError(f"{path} leads through too many links.")
 
+    async def ignores(self, place: Place) -> bool:
+        inside = place.known.relative_to(self._root)
+        return ".git" in inside.parts or bool(await in_thread((await self._own()).checkout.ignored, [f"./{inside}"]))
+
     async def snapshot(self) -> str:
         if self._copy:
             self._tree = await in_thread(self._copy.snapshot)

@@ -83,7 +83,10 @@ class Site:
         try:
             yield
         finally:
-            await self._places.leave(agent)
+            try:
+                await self._table.stop_descendants(agent)  # some may be at work in its copy
+            finally:
+                await self._places.leave(agent)
 
     async def catch_up(self, agent: Agent) -> None:
         """Bring a revived isolated child onto its parent's files as they are now."""

@@ -89,6 +89,16 @@ class Table:
                     process.fate = Status(agent=agent.id, status=status, reason=reason)
                     process.task.cancel()
 
+    async def stop_descendants(self, agent: Agent) -> None:
+        """For an agent that is ending. Returns once they have cleaned up."""
+        if tasks := [self.processes[each.id].task for each in self._orphan(agent) if each.id in self.processes]:
+            await asyncio.wait(tasks)
+
+    def _orphan(self, agent: Agent) -> list[Agent]:
+        _, *descendants = agent.subtree()
+        self.stop(descendants, "interrupted", f"Its ancestor {agent.id} stopped.")
+        return descendants
+
     def _reap(self, process: Process) -> None:
         agent = process.agent
         del self.processes[agent.id]
@@ -96,7 +106,7 @@ class Table:
         if process.again or (agent.status == "done" and (agent.inbox or agent.uncollected)):
             self.revive(agent)
         elif process.fate is None and agent.status != "done":
-            self.stop(agent.subtree(), "interrupted", f"Its ancestor {agent.id} stopped.")
+            self._orphan(agent)
         self.wake(agent)
         if parent := agent.parent:
             self.wake(parent)

@@ -7,7 +7,7 @@ from pathlib import Path
 from forkcli.host import rules
 from forkcli.host.approval import Request
 from forkcli.host.git import GitError
-from forkcli.host.workspace import Place
+from forkcli.host.workspace import Isolated, Place
 from forkcli.kernel.kernel import Kernel
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import ToolError
@@ -59,9 +59,11 @@ class Access:
             )
 
     async def permit_writing(self, agent: Agent, tool: str, place: Place, diff: str) -> None:
-        if agent.owner.born.tree:  # its merge is approved instead
-            return
         name = self.name(place)
+        if isinstance(workspace := self._kernel.workplaces.of(agent), Isolated):  # its merge is approved instead
+            if await workspace.ignores(place):
+                raise ToolError(f"git ignores {name}, so a change to it in your isolated copy would never be merged.")
+            return
         routine = rules.is_routine(name)
         title = f"{'Edit' if place.real.exists() else 'Create'} {name}"
         offers = ("edit_file" if routine else f"edit_file({name})",)

@@ -291,6 +291,18 @@ async def test_a_subfolder_a_nested_repository_and_a_tracked_ignored_file(desk):
     ]
 
 
+async def test_a_write_that_could_never_be_merged_is_refused_and_a_folder_can_become_a_link(desk):
+    desk.write({".gitignore": "*.log\n.env\n", ".env": "OLD", "old/a": "A"})
+    writes = [("write_file", {"path": path, "content": ""}) for path in ("new.log", ".git/x", ":(top)odd")]
+    calls = [("edit_file", {"path": ".env", "old": "OLD", "new": "NEW"}), *writes]
+    desk.script(
+        main=[isolated("TASK-part")], part=[Reply(calls=calls), call("bash", command="mv old new; ln -s new old")]
+    )
+    await desk.ask(yes=True)
+    assert ["never be merged" in result for result in desk.of("TASK-part")[1].results] == [True, True, True, False]
+    assert (desk.work / "old").is_symlink() and desk.read("old/a") == "A" and (desk.work / ":(top)odd").exists()
+
+
 async def test_a_folder_too_large_gets_a_notice_and_a_working_chat(desk, monkeypatch):
     monkeypatch.setattr(project, "MOST_FILES", 2)
     desk.write(dict.fromkeys("abc", ""))

@@ -159,8 +159,11 @@ class Desk:
     def cli(self, *arguments, stdin="", timeout=120, **options):
         done = subprocess.run(
             [*PROGRAM, *map(str, arguments)],
-            input=stdin.encode(), capture_output=True, timeout=timeout, **{"cwd": self.work, "env": self.env, **options},
-        )  # fmt: skip
+            input=stdin.encode(),
+            capture_output=True,
+            timeout=timeout,
+            **{"cwd": self.work, "env": self.env, **options},
+        )
         run = Run(done.returncode, done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace"))
         assert "Traceback" not in run.err and BUG not in run.err, run.err
         return run
