@@ -7,6 +7,7 @@ An item's workflow has no steps: its own records say where to go on. The names h
 import asyncio
 import contextlib
 import logging
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, _dbos, _serialization
@@ -58,14 +59,24 @@ class Engine:
     def __init__(self, database: Database, name: str, slots: int) -> None:
         self._database, self._name = database, name
         self.slots = slots  # how many items it takes at once; 0 takes no more
+        self._ending: set[str] = set()  # workflows whose work is over, and whose end is being recorded
 
     @contextlib.asynccontextmanager
-    async def serving(self, serve: Callable[[str, int], Awaitable[None]]) -> AsyncIterator[None]:
+    async def serving(self, serve: Callable[[str, int, Callable[[], None]], Awaitable[None]]) -> AsyncIterator[None]:
+        """`serve` gets a job, an item's number, and a function that frees the item's slot before it returns."""
+
         @DBOS.workflow(name=_WORKFLOW, max_recovery_attempts=None)
         async def item(job: str, number: int) -> None:
-            if task := asyncio.current_task():  # the slot is free only once DBOS has recorded the end
-                task.add_done_callback(lambda _: self._ask_for_more())
-            await serve(job, number)
+            task, workflow = asyncio.current_task(), str(DBOS.workflow_id)
+            assert task
+            task.add_done_callback(lambda _: self._ending.discard(workflow))
+
+            def free() -> None:
+                self._ending.add(workflow)
+                self._ask_for_more()
+
+            self._ending.discard(workflow)
+            await serve(job, number, free)
 
         with _translated(self._database):
             executor = DBOS(
@@ -83,6 +94,7 @@ class Engine:
             )
             self._limit(executor)
             _refuse_pickles()
+            sys.setswitchinterval(0.0005)  # its threads wait for the interpreter after each of their many statements
             DBOS.listen_queues([_QUEUE])
             DBOS.launch()
             await DBOS.register_queue_async(_QUEUE, worker_concurrency=MOST_SLOTS, polling_interval_sec=_POLL_SECONDS)
@@ -105,7 +117,12 @@ class Engine:
         """DBOS keeps one limit for all of a queue's workers. So that is set high, and the surplus counts as taken."""
         active = executor._active_workflows_set
         running = active.count_for_queue
-        active.count_for_queue = lambda queue_name: running(queue_name) + MOST_SLOTS - self.slots  # type: ignore[method-assign]
+
+        def taken(queue_name: str) -> int:
+            # In this order, a workflow that ends meanwhile is never taken off twice.
+            return running(queue_name) - sum(map(active.is_active, self._ending.copy())) + MOST_SLOTS - self.slots
+
+        active.count_for_queue = taken  # type: ignore[method-assign]
 
 
 def _refuse_pickles() -> None:

@@ -9,6 +9,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from forkcli import config
 from forkcli.fleet.attempt import Attempt
 from forkcli.fleet.benches import Benches
 from forkcli.fleet.database import Database, DatabaseError
@@ -16,6 +17,7 @@ from forkcli.fleet.engine import Engine
 from forkcli.fleet.job import CANCELLED, ITEM, SILENCE, storable
 from forkcli.fleet.limits import FleetCache
 from forkcli.fleet.outbox import LOST, Claim
+from forkcli.model import local
 from forkcli.model.routes import import_sdk
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import ForkagentError
@@ -48,7 +50,7 @@ class Worker:
 
     async def serve(self) -> None:
         """Until cancelled. It then finishes the items that it holds; cancelled again, it hands them back."""
-        await import_sdk()
+        await self._warm_up()
         async with contextlib.aclosing(self._pulse):
             await self._beat()
             async with self._engine.serving(self._take):
@@ -63,6 +65,13 @@ class Worker:
                     for chore in chores:
                         chore.cancel()
                     await self._leave()
+
+    async def _warm_up(self) -> None:
+        """Set up the client before the first beat: it holds the loop for a while, and no item should wait for it."""
+        await import_sdk()
+        if not local.is_local(model := self._runtime.settings.model or config.DEFAULT_MODEL):
+            with contextlib.suppress(ForkagentError):  # jobs may never name that model
+                await self._runtime.routes.open(model)
 
     async def _finish_what_it_holds(self) -> None:
         self._engine.slots = 0
@@ -83,18 +92,18 @@ class Worker:
                 await self._database.rows("UPDATE forkagent.workers SET seen = 'epoch' WHERE id = %s", self.name)
         await self._benches.clear(idle=0)
 
-    async def _take(self, job: str, number: int) -> None:
+    async def _take(self, job: str, number: int, free: Callable[[], None]) -> None:
         """An item's workflow. A worker that was taken for dead may be handed an item that it is still running."""
         key = job, number
         while earlier := self._holding.get(key):
             await asyncio.wait([earlier])
-        task = self._holding[key] = asyncio.create_task(self._hold(job, number))
+        task = self._holding[key] = asyncio.create_task(self._hold(job, number, free))
         task.add_done_callback(lambda _: self._holding.pop(key))
         await task
         if self._leaving:
             await asyncio.Future()  # a workflow that returned would be finished, and go to no other worker
 
-    async def _hold(self, job: str, number: int) -> None:
+    async def _hold(self, job: str, number: int, free: Callable[[], None]) -> None:
         """Until the item has ended or is another worker's."""
         while not self._leaving and (
             claimed := await self._database.rows("SELECT * FROM forkagent.claim(%s, %s, %s)", job, number, self.name)
@@ -108,6 +117,7 @@ class Worker:
             if status.status == "interrupted" and attempt.stopped != CANCELLED:
                 self._log(f"{job} item {number}: {attempt.stopped or LOST}")
                 continue
+            free()  # the next item is fetched while this one's end is recorded
             await self._database.rows(
                 "SELECT forkagent.finish(%s, %s, %s, %s, %s, %s)",
                 *(job, number, attempt.claim.attempt, status.status, storable(status.reason), storable(answer)),
