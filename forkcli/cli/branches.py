@@ -14,7 +14,7 @@ from forkcli.cli.sessions import load
 from forkcli.protocol.errors import BadInputError, ForkagentError
 
 if TYPE_CHECKING:
-    from forkcli.protocol.session import Agent
+    from forkcli.protocol.agent import Agent
 
 
 def diff(session: flags.Session = None, agent: flags.AgentId = "main") -> None:

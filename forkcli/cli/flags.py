@@ -24,6 +24,7 @@ Latest = Annotated[bool, Option("--continue", "-c", help="Go on with this folder
 Resume = Annotated[
     str | None, Option("--resume", metavar="SESSION", help="Go on with this session.", autocompletion=_session_ids)
 ]
+Effort = Literal["low", "medium", "high", "xhigh", "max"]  # config has it too, and --help does without that import
 Workspace = Annotated[Literal["shared", "read-only", "isolated"] | None, Option(help="Whose files each one works in.")]
 Check = Annotated[str | None, Option(metavar="COMMAND", help="A command that must pass when each one ends.")]
 
@@ -35,12 +36,8 @@ class ModelFlags:
     model: Annotated[
         str | None, Option(metavar="NAME", help="A Claude model, local, local:tiny, local:PATH or SERVER:MODEL.")
     ] = None
-    effort: Annotated[Literal["low", "medium", "high", "xhigh", "max"] | None, Option(help="How hard it thinks.")] = (
-        None
-    )
-    yes: Annotated[bool, Option("--yes", "-y", help="Approve every tool call, and trust this folder for this run.")] = (
-        False
-    )
+    effort: Annotated[Effort | None, Option(help="How hard it thinks.")] = None
+    yes: Annotated[bool, Option("--yes", "-y", help="Approve every call; trust this folder for this run.")] = False
     mode: Annotated[
         Literal["ask", "edits", "accept-edits", "plan", "yes"] | None, Option(help="What needs approval.")
     ] = None
@@ -49,9 +46,7 @@ class ModelFlags:
     ] = None
     budget: Annotated[float | None, Option(metavar="USD", min=0, help="The most that a prompt may cost (25).")] = None
     max_depth: Annotated[int | None, Option(metavar="N", min=0, help="How deep forks may nest (3).")] = None
-    max_agents: Annotated[int | None, Option(metavar="N", min=0, help="Children a prompt (200; 10,000 in a map).")] = (
-        None
-    )
+    max_agents: Annotated[int | None, Option(metavar="N", min=0, help="Children (200; 10,000 in a map).")] = None
     max_turns: Annotated[int | None, Option(metavar="N", min=1, help="Turns an agent (200).")] = None
     concurrency: Annotated[int | None, Option(metavar="N", min=1, help="Model calls at once (16).")] = None
 

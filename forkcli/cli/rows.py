@@ -11,10 +11,11 @@ import msgspec
 
 from forkcli.kernel.reports import entry
 from forkcli.kernel.table import RESUMABLE
+from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import Json
 from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.records import MAIN, Event, MapOrder, Status
-from forkcli.protocol.session import Agent, Session
+from forkcli.protocol.session import Session
 from forkcli.runtime import Chat
 from forkcli.store import memo
 

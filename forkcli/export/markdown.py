@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from markdown_it import MarkdownIt
 
 from forkcli.export.outline import Call, Entry, Image, Outline, Part, Text, Thought
+from forkcli.protocol.agent import Agent
 from forkcli.protocol.plain import printable
-from forkcli.protocol.session import Agent
 
 _SPECIAL = re.compile(r"[\\`*_\[\]<>|#&!~]")
 _PARSER = MarkdownIt("commonmark")

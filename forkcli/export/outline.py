@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from forkcli.protocol import wording
+from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import Block, text_of
 from forkcli.protocol.plain import printable
 from forkcli.protocol.records import Kind, Message, Record, ToolEnd
-from forkcli.protocol.session import Agent, Session
+from forkcli.protocol.session import Session
 
 _TITLE_LENGTH = 120
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")

@@ -12,10 +12,10 @@ from markdown_it import MarkdownIt
 
 from forkcli.export.outline import Entry, Outline, Part, Text
 from forkcli.export.spans import Span, spans
+from forkcli.protocol.agent import Agent, Bill
 from forkcli.protocol.blocks import Json
 from forkcli.protocol.plain import printable
 from forkcli.protocol.records import Record
-from forkcli.protocol.session import Agent, Bill
 
 _ASSETS = files("forkcli.export") / "assets"
 _SCRIPTS = ("common.js", "conversation.js", "timeline.js", "search.js", "start.js")

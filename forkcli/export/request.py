@@ -6,8 +6,9 @@ from forkcli import config
 from forkcli.model.catalog import spec_of
 from forkcli.model.history import Histories
 from forkcli.protocol import wording
+from forkcli.protocol.agent import Agent
 from forkcli.protocol.errors import BadInputError
-from forkcli.protocol.session import Agent, Session
+from forkcli.protocol.session import Session
 
 MAX_TOKENS = 16_000  # low enough that the SDKs send it without streaming
 

@@ -13,9 +13,9 @@ from msgspec.structs import replace
 from forkcli.config import Limits
 from forkcli.fleet.database import Database
 from forkcli.kernel import templates
+from forkcli.protocol.agent import Agent
 from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.records import MAIN, Born, Header, Item, Record, Snapshot, Terms, Value
-from forkcli.protocol.session import Agent
 from forkcli.store.mend import Mender
 
 SILENCE = timedelta(seconds=6)  # after which a worker counts as dead

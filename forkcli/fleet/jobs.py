@@ -16,7 +16,7 @@ from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.records import Item, Terms
 from forkcli.runtime import Chat, Runtime
 from forkcli.store import branch, index
-from forkcli.store.journal import TITLE_LENGTH
+from forkcli.store.journal import title_from
 
 
 async def submit(database: Database, runtime: Runtime, chat: Chat, items: list[Item], terms: Terms) -> str:
@@ -26,7 +26,7 @@ async def submit(database: Database, runtime: Runtime, chat: Chat, items: list[I
     at = -1 if session.main.head else 0
     history = branch.branch(session, session.main, at, runtime.folder, terms=Terms(), batch="", tree="")[1:]
     tree, pack = await _files(runtime) if terms.workspace == "isolated" else ("", b"")
-    title = " ".join(f"map: {terms.stages[0]}".split())[:TITLE_LENGTH]
+    title = title_from(f"map: {terms.stages[0]}")
     subfolder = clean(str(machine.folder.relative_to(machine.project.root))) if tree else "."
     plan = Plan(replace(session.header, title=title), terms, limits, tree, subfolder)
     name, digest = session.header.id, hash_of(history)

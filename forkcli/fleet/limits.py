@@ -13,9 +13,10 @@ from forkcli.kernel.budget import Budget, Need
 from forkcli.kernel.table import LimitError
 from forkcli.model.cache import LIFETIME, Lease, PromptCache
 from forkcli.model.history import History
+from forkcli.protocol.agent import Agent
 from forkcli.protocol.errors import ForkagentError, SaveError
 from forkcli.protocol.records import MAIN
-from forkcli.protocol.session import Agent, Session
+from forkcli.protocol.session import Session
 
 _POLL_SECONDS = 0.05
 

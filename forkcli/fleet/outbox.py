@@ -10,9 +10,10 @@ from msgspec.structs import replace
 from forkcli.fleet.database import Database
 from forkcli.fleet.job import RECORD
 from forkcli.fleet.trees import Trees
+from forkcli.protocol.agent import Bill
 from forkcli.protocol.errors import ForkagentError, SaveError
 from forkcli.protocol.records import MAIN, Snapshot, Status
-from forkcli.protocol.session import Bill, Session
+from forkcli.protocol.session import Session
 
 LOST = "This worker no longer holds the item."
 

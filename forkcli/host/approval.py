@@ -8,6 +8,7 @@ from typing import Literal
 from forkcli.config import Mode
 from forkcli.host import rules
 from forkcli.host.rules import EDIT_TOOLS, Rule
+from forkcli.protocol.agent import Agent
 from forkcli.protocol.errors import ToolError
 
 _GATHER_SECONDS = 0.3
@@ -15,7 +16,7 @@ _GATHER_SECONDS = 0.3
 
 @dataclass(frozen=True)
 class Request:
-    agent: str
+    agent: Agent
     tool: str
     subjects: tuple[str, ...]  # what rules are matched against: a command, paths, or a host
     title: str
@@ -38,9 +39,8 @@ class Question:
         return next(iter(self.waiting.values()))
 
     @property
-    def agent(self) -> str:
-        names = list(dict.fromkeys(request.agent for request in self.waiting.values()))
-        return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+    def askers(self) -> list[Agent]:
+        return list(dict.fromkeys(request.agent for request in self.waiting.values()))
 
     @property
     def title(self) -> str:

@@ -3,7 +3,9 @@
 import asyncio
 import itertools
 import random
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 from forkcli.kernel.budget import Budget, Need
 from forkcli.kernel.table import Table
@@ -12,10 +14,10 @@ from forkcli.model.history import History
 from forkcli.model.reply import ModelError, Reply
 from forkcli.model.request import Body, breakpoints
 from forkcli.model.routes import Route, Routes
+from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import Json
 from forkcli.protocol.events import Asking, Delta, DeltaKind, Reading, Retrying
 from forkcli.protocol.records import Charge, Purpose, Usage, now
-from forkcli.protocol.session import Agent
 from forkcli.store.journal import Journal
 
 ATTEMPTS = {"passing": 7, "busy": 10, "unreachable": 4}
@@ -24,6 +26,9 @@ LONGEST_BACKOFF = 8.0
 LONGEST_RETRY_AFTER = 300.0
 WARM_STAGGER_CAP = 5.0
 _LEAST_ROOM = 256
+_SEARCH_TOKENS = 30_000  # what a server tool may add to the prompt
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -38,11 +43,28 @@ class Asker:
         self._journal, self._routes, self._budget, self._table = journal, routes, budget, table
 
     async def ask(self, agent: Agent, history: History, purpose: Purpose = "turn", *, greedy: bool = False) -> Answer:
+        return await self._retrying(
+            agent, history.setup.model, lambda route: self._attempt(agent, route, history, purpose, greedy)
+        )
+
+    async def ask_apart(self, agent: Agent, body: Json, fee: float) -> Reply:
+        """A request that stands outside the conversation, for a server tool that costs `fee` a use."""
+
+        async def send(route: Route) -> Reply:
+            reply, need = Reply(), Need(route.spec, _SEARCH_TOKENS, warm_tokens=0, max_tokens=body["max_tokens"])
+            async with route.throttle, self._routes.slots, self._budget.reserve(agent, need) as max_tokens:
+                await route.transport.send_whole(body | {"model": route.model, "max_tokens": max_tokens}, reply)
+                self._charge(agent, route, reply.usage, "search", fees=fee * reply.searches)
+            return reply
+
+        return await self._retrying(agent, agent.setup.model, send)
+
+    async def _retrying(self, agent: Agent, model: str, send: Callable[[Route], Awaitable[T]]) -> T:
         """The only retry loop: the SDK's own is off, as it covers no broken stream and shows no wait."""
-        route = await self._routes.open(history.setup.model)
         for attempt in itertools.count(1):
+            route = await self._routes.open(model)
             try:
-                return await self._attempt(agent, route, history, purpose, greedy)
+                return await send(route)
             except ModelError as error:
                 if attempt >= ATTEMPTS.get(error.trouble, 0) or (error.retry_after or 0) > LONGEST_RETRY_AFTER:
                     raise
@@ -57,7 +79,7 @@ class Asker:
     async def _attempt(self, agent: Agent, route: Route, history: History, purpose: Purpose, greedy: bool) -> Answer:
         spec, markers = route.spec, breakpoints(history)
         room = min(spec.max_output, max(spec.context - history.tokens, _LEAST_ROOM))
-        lease = await route.cache.admit([each for each in markers if each.tokens >= spec.min_cached])
+        lease = await route.cache_of(history).admit([each for each in markers if each.tokens >= spec.min_cached])
         try:
             async with route.throttle, self._routes.slots:
                 need = Need(spec, history.tokens, lease.warm_tokens if spec.claude else 0, room, greedy)
@@ -74,22 +96,12 @@ class Asker:
     async def refresh(self, agent: Agent, route: Route, history: History) -> None:
         """Renew the cache entry that the agent's next request will read. It takes no slot, for it cannot be late."""
         markers = [each for each in breakpoints(history) if each is not history]
-        lease = await route.cache.admit(markers)
+        lease = await route.cache_of(history).admit(markers)
         try:
             async with self._budget.reserve(agent, Need(route.spec, history.tokens, lease.warm_tokens, 0)):
                 await self._send(agent, route, history, Body(history, markers, route.model, 0), lease, "refresh")
         finally:
             lease.release()
-
-    async def ask_once(self, agent: Agent, body: Json, fee: float) -> Reply:
-        """A request that stands outside the conversation, for a server tool that costs `fee` a use."""
-        route = await self._routes.open(agent.setup.model)
-        reply = Reply()
-        need = Need(route.spec, prompt_tokens=30_000, warm_tokens=0, max_tokens=body["max_tokens"])
-        async with route.throttle, self._routes.slots, self._budget.reserve(agent, need):
-            await route.transport.send_whole(body | {"model": route.model}, reply)
-            self._charge(agent, route, reply.usage, "search", fees=fee * reply.searches)
-        return reply
 
     async def _send(
         self, agent: Agent, route: Route, history: History, body: Body, lease: Lease, purpose: Purpose
@@ -155,6 +167,8 @@ def _miss(route: Route, history: History, usage: Usage, lease: Lease) -> str:
         return "the model or its settings changed"
     if last.message.tokens is None:
         return "the history was compacted or cut"
+    if history.has_images and not last.has_images:
+        return "the first image in a conversation has all its messages written again"
     idle = now() - (last.message.started or last.message.time)
     if lease.lapsed or (idle > LIFETIME and lease.warm_tokens < last.before.tokens):
         return "the entry expired: it lasts 5 minutes after its last use"

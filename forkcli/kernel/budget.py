@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from forkcli.config import Limits, Price
 from forkcli.kernel.table import LimitError
 from forkcli.model.catalog import Spec, dollars
+from forkcli.protocol.agent import TOKENS_PER_DOLLAR, Agent
 from forkcli.protocol.records import Usage
-from forkcli.protocol.session import TOKENS_PER_DOLLAR, Agent, Session
+from forkcli.protocol.session import Session
 
 LEAST_REPLY = 4096
 _PER_MILLION = 1e6 / TOKENS_PER_DOLLAR

@@ -8,9 +8,9 @@ from forkcli.model.history import BYTES_PER_TOKEN, Histories, History
 from forkcli.model.reply import ModelError
 from forkcli.model.routes import Routes
 from forkcli.protocol import setups
+from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import text_block
 from forkcli.protocol.events import Note
-from forkcli.protocol.session import Agent
 from forkcli.store.journal import Journal
 
 # As shares of the window. Compacting at three quarters leaves the children of a full parent room to work.

@@ -8,9 +8,9 @@ from forkcli.kernel.asker import Asker
 from forkcli.model.history import Histories
 from forkcli.model.request import breakpoints
 from forkcli.model.routes import Routes
+from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import text_block
 from forkcli.protocol.errors import ForkagentError
-from forkcli.protocol.session import Agent
 
 MARGIN = 30.0  # seconds before the entry would lapse
 MOST_REFRESHES = 24  # by then they have cost as much as one miss
@@ -47,7 +47,7 @@ class KeepAlive:
         with contextlib.suppress(ForkagentError):  # the next real request meets the same trouble, and reports it
             route = await self._routes.open(agent.setup.model)
             while refreshes < MOST_REFRESHES:
-                warm = route.cache.longest_warm(breakpoints(history)[1:])
+                warm = route.cache_of(history).longest_warm(breakpoints(history)[1:])
                 wait = warm[1] - MARGIN - loop.time() if warm else MARGIN  # a child may yet write it
                 if wait > 0:
                     await asyncio.sleep(wait)

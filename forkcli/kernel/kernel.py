@@ -23,8 +23,8 @@ from forkcli.kernel.turns import Turns
 from forkcli.kernel.workplaces import Workplaces
 from forkcli.model.history import Histories
 from forkcli.model.routes import Routes
+from forkcli.protocol.agent import Agent
 from forkcli.protocol.records import Status
-from forkcli.protocol.session import Agent
 from forkcli.store import index
 from forkcli.store.journal import Journal
 from forkcli.store.kept import Kept

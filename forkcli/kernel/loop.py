@@ -10,8 +10,9 @@ from forkcli.kernel.site import Site
 from forkcli.kernel.stages import Stages
 from forkcli.kernel.table import RESUMABLE, Table
 from forkcli.kernel.turns import Turns
+from forkcli.protocol.agent import Agent
 from forkcli.protocol.records import Status
-from forkcli.protocol.session import Agent, Session
+from forkcli.protocol.session import Session
 
 
 @dataclass

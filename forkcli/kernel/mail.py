@@ -6,10 +6,10 @@ from forkcli.kernel.reports import Reports
 from forkcli.kernel.table import Table
 from forkcli.kernel.tool import Call, Result
 from forkcli.protocol import wording
+from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import clean, text_block
 from forkcli.protocol.errors import ToolError
 from forkcli.protocol.records import PROGRAM, USER, Arrival, Mail
-from forkcli.protocol.session import Agent
 from forkcli.store.journal import Journal
 
 

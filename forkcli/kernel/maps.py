@@ -10,11 +10,11 @@ from forkcli.kernel.reports import Reports
 from forkcli.kernel.site import Site
 from forkcli.kernel.table import RESUMABLE, LimitError, Table
 from forkcli.kernel.tool import Call, Result
+from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import text_block
 from forkcli.protocol.errors import ToolError
 from forkcli.protocol.events import Progress
 from forkcli.protocol.records import Item, MapOrder, Status
-from forkcli.protocol.session import Agent
 from forkcli.store.journal import Journal
 
 

@@ -8,9 +8,9 @@ from forkcli.host.approval import Request
 from forkcli.host.git import GitError, in_thread
 from forkcli.host.machine import Machine
 from forkcli.kernel.workplaces import Workplaces
+from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import ToolError
-from forkcli.protocol.session import Agent
 from forkcli.store.journal import Journal
 from forkcli.store.kept import Kept
 
@@ -92,7 +92,7 @@ class Merges:
         names = tuple(rules.name_of(self._machine.project.root / path, self._machine.folder) for path in paths)
         routine = all(map(rules.is_routine, names))
         offers = ("edit_file",) * routine
-        return Request(parent.id, "merge", names or ("**",), title, diff, is_diff=True, offers=offers, routine=routine)
+        return Request(parent, "merge", names or ("**",), title, diff, is_diff=True, offers=offers, routine=routine)
 
     async def rebase(self, child: Agent) -> str:
         """Put the child's unmerged changes on its parent's files. Returns what to tell it of those that conflict."""

@@ -7,8 +7,9 @@ import msgspec
 from forkcli.kernel.tool import Result
 from forkcli.model.routes import Routes
 from forkcli.protocol import wording
+from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import Json
-from forkcli.protocol.session import Agent, Session
+from forkcli.protocol.session import Session
 from forkcli.store.kept import Kept
 
 BATCH_TOKENS = 25_000

@@ -8,10 +8,10 @@ from forkcli.kernel.reports import Reports
 from forkcli.kernel.table import Table
 from forkcli.kernel.tool import Call, Phase, Result, Tool
 from forkcli.protocol import setups, wording
+from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import Block, result_block
 from forkcli.protocol.errors import ToolError
 from forkcli.protocol.records import Message, ToolEnd, ToolStart
-from forkcli.protocol.session import Agent
 from forkcli.store.journal import Journal
 
 

@@ -15,10 +15,10 @@ from forkcli.kernel import templates
 from forkcli.kernel.merges import Merges
 from forkcli.kernel.table import Table
 from forkcli.kernel.workplaces import Workplaces
+from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import clean, text_block
 from forkcli.protocol.errors import ToolError
 from forkcli.protocol.records import Status, Terms, Verdict, now
-from forkcli.protocol.session import Agent
 from forkcli.store.journal import Journal
 from forkcli.store.kept import Kept
 

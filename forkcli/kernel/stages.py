@@ -3,9 +3,9 @@
 from forkcli.kernel import templates
 from forkcli.kernel.site import Site
 from forkcli.protocol import wording
+from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import text_block
 from forkcli.protocol.errors import ForkagentError
-from forkcli.protocol.session import Agent
 from forkcli.store.journal import Journal
 
 

@@ -11,9 +11,9 @@ from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable, 
 from dataclasses import dataclass, field
 from typing import Any
 
+from forkcli.protocol.agent import Agent
 from forkcli.protocol.errors import ForkagentError, SaveError, ToolError
 from forkcli.protocol.records import MAIN, State, Status
-from forkcli.protocol.session import Agent
 from forkcli.store.journal import Journal
 
 DEADLOCK = (

@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
+from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import Block, Json
 from forkcli.protocol.errors import ToolError
-from forkcli.protocol.session import Agent
 
 
 class Phase(IntEnum):

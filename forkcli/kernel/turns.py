@@ -10,8 +10,8 @@ from forkcli.model.history import Histories
 from forkcli.model.reply import ModelError
 from forkcli.model.routes import Routes
 from forkcli.protocol import setups, wording
+from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import Block, text_block
-from forkcli.protocol.session import Agent
 from forkcli.store.journal import Journal
 
 MOST_TRIES = 4

@@ -12,11 +12,11 @@ from forkcli.host.git import GitError, in_thread
 from forkcli.host.machine import Machine
 from forkcli.host.shell import Command, Completed
 from forkcli.host.workspace import Isolated, Workspace
+from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import ToolError
 from forkcli.protocol.events import ToolOutput
 from forkcli.protocol.records import Snapshot, WorkspaceKind
-from forkcli.protocol.session import Agent
 from forkcli.store.journal import Journal
 from forkcli.store.kept import Kept
 
@@ -122,7 +122,7 @@ class Workplaces:
         title = "Run a command with the network" if confined and sandbox.works() else "Run a command"
         offers = tuple(rules.rules_for_command(command))
         await self._machine.approvals.require(
-            Request(agent.id, "bash", (command,), title, command, offers=offers, lasting=lasting)
+            Request(agent, "bash", (command,), title, command, offers=offers, lasting=lasting)
         )
 
     def command(self, agent: Agent, call: str) -> Command:

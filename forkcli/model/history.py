@@ -34,6 +34,7 @@ class History:
     open_calls: tuple[str, ...] = ()
     earlier_reply: "History | None" = None
     earlier_fork: "History | None" = None
+    has_images: bool = False
 
     @classmethod
     def root(cls, setup: Setup) -> "History":
@@ -96,11 +97,13 @@ class History:
         if not content:
             return before
         encoded = msgspec.json.encode({"role": message.role, "content": content})
+        images = _image_sizes(content)
+        estimate = max(len(encoded) - sum(images), 0) // BYTES_PER_TOKEN + len(images) * IMAGE_TOKENS
         return History(
             setup=self.setup,
             encoded=encoded,
             digest=hashlib.sha256(before.digest + encoded).digest(),
-            tokens=message.tokens or before.tokens + _estimate(content, len(encoded)),
+            tokens=message.tokens or before.tokens + estimate,
             size=before.size + len(encoded),
             length=before.length + 1,
             start=before.start or before,
@@ -109,6 +112,7 @@ class History:
             open_calls=tuple(block["id"] for block in content if block["type"] == "tool_use"),
             earlier_reply=before.last_reply,
             earlier_fork=before.last_fork,
+            has_images=before.has_images or bool(images),
         )
 
 
@@ -190,7 +194,6 @@ def _paired(content: list[Block], calls: tuple[str, ...]) -> list[Block]:
     return [results.get(call) or result_block(call, wording.LOST_RESULT, error=True) for call in calls] + rest
 
 
-def _estimate(content: list[Block], size: int) -> int:
+def _image_sizes(content: list[Block]) -> list[int]:
     nested = [part for block in content if isinstance(block.get("content"), list) for part in block["content"]]
-    images = [len(str(block.get("source", ""))) for block in [*content, *nested] if block["type"] == "image"]
-    return max(size - sum(images), 0) // BYTES_PER_TOKEN + len(images) * IMAGE_TOKENS
+    return [len(str(block.get("source", ""))) for block in [*content, *nested] if block["type"] == "image"]

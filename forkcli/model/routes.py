@@ -4,7 +4,7 @@ import asyncio
 import importlib
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
@@ -14,6 +14,7 @@ from forkcli.config import Endpoint
 from forkcli.model import local
 from forkcli.model.cache import PromptCache
 from forkcli.model.catalog import FREE, MODELS, Spec, spec_of
+from forkcli.model.history import History
 from forkcli.model.throttle import Throttle
 from forkcli.protocol.errors import BadInputError
 
@@ -42,7 +43,12 @@ class Route:
     spec: Spec
     transport: "Transport"
     throttle: Throttle
-    cache: PromptCache = field(default_factory=PromptCache)
+    caches: tuple[PromptCache, PromptCache]
+    engine: local.Engine | None = None
+
+    def cache_of(self, history: History) -> PromptCache:
+        """A prompt with an image anywhere in it reads no messages that were cached without one."""
+        return self.caches[history.has_images]
 
 
 class Routes:
@@ -56,7 +62,7 @@ class Routes:
         self._concurrency = concurrency
         self._routes: dict[str, Route] = {}
         self._servers: dict[Endpoint, tuple[Transport, Throttle]] = {}
-        self._engines: list[local.Engine] = []
+        self._opened: list[Route] = []  # those whose engine has died too
         self._opening = asyncio.Lock()
 
     def names(self) -> list[str]:
@@ -106,18 +112,23 @@ class Routes:
         return not local.is_local(name) and self._endpoint(name)[0] is _ANTHROPIC and self.spec(name).claude
 
     async def open(self, name: str) -> Route:
-        if name not in self._routes:
+        if not self._is_open(name):
             async with self._opening:
-                if name not in self._routes:
+                if not self._is_open(name):
                     self.check(name)
                     self._routes[name] = await (self._open_local if local.is_local(name) else self._open_remote)(name)
+                    self._opened.append(self._routes[name])
         return self._routes[name]
 
     async def close(self) -> None:
-        for transport in {route.transport for route in self._routes.values()}:
+        for transport in {route.transport for route in self._opened}:
             await transport.close()
-        for engine in self._engines:
+        for engine in filter(None, (route.engine for route in self._opened)):
             await engine.close()
+
+    def _is_open(self, name: str) -> bool:
+        route = self._routes.get(name)
+        return route is not None and (route.engine is None or route.engine.process.returncode is None)
 
     def _endpoint(self, name: str) -> tuple[Endpoint, str]:
         server, _, model = name.partition(":")
@@ -142,18 +153,20 @@ class Routes:
                 key = os.environ.get(key_name, "").strip() or "none"  # or the SDK would send it Anthropic's
             transport = await _transport(endpoint.url or None, key, key_name, headers)
             self._servers[endpoint] = transport, Throttle(endpoint.concurrency or self._concurrency)
-        return Route(model, self.spec(name), *self._servers[endpoint], self.new_cache())
+        return Route(model, self.spec(name), *self._servers[endpoint], (self.new_cache(), self.new_cache()))
 
     async def _open_local(self, name: str) -> Route:
         importing = asyncio.create_task(import_sdk())
         engine = await local.Engine.start(local.resolve(name), config.data_folder() / "logs")
-        self._engines.append(engine)
-        await importing
+        try:
+            await importing
+            transport = await _transport(engine.url, engine.key, "the engine", {})
+        except BaseException:
+            await engine.close()
+            raise
         # The engine shares prefixes by itself, and a stagger would only keep siblings out of one batch.
         spec = Spec(context=engine.context, max_output=engine.context // 4, price=FREE, min_cached=engine.context)
-        return Route(
-            name, spec, await _transport(engine.url, engine.key, "the engine", {}), Throttle(self._concurrency)
-        )
+        return Route(name, spec, transport, Throttle(self._concurrency), (PromptCache(), PromptCache()), engine)
 
 
 async def import_sdk() -> None:

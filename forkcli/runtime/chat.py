@@ -10,11 +10,11 @@ from forkcli.kernel.forks import Plan
 from forkcli.kernel.kernel import Kernel
 from forkcli.kernel.tool import Call
 from forkcli.model import local
+from forkcli.protocol.agent import Agent, Bill
 from forkcli.protocol.blocks import Block, clean, text_block
 from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.events import Listener, Note
 from forkcli.protocol.records import MAIN, USER, Exec, Item, Mail, MapOrder, Message, State, Terms, Usage
-from forkcli.protocol.session import Agent, Bill
 from forkcli.runtime import timeline
 from forkcli.runtime.attachments import attachments
 from forkcli.runtime.equipment import Equipment

@@ -19,11 +19,12 @@ from forkcli.kernel.tool import Tool
 from forkcli.model.history import FORKING_TOOLS
 from forkcli.model.routes import Routes, import_sdk
 from forkcli.protocol import setups, wording
+from forkcli.protocol.agent import TOKENS_PER_DOLLAR
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import BadInputError, ForkagentError
 from forkcli.protocol.events import Note
 from forkcli.protocol.records import MAIN, Record, Source, Terms, WorkspaceKind
-from forkcli.protocol.session import TOKENS_PER_DOLLAR, Session
+from forkcli.protocol.session import Session
 from forkcli.runtime import timeline, trust
 from forkcli.runtime.chat import Chat
 from forkcli.runtime.equipment import Equipment
@@ -51,9 +52,8 @@ class Runtime:
         self.routes = Routes(self.settings.endpoints, self.limits.concurrency)
         secrets = {endpoint.key_variable for endpoint in self.routes.endpoints.values()}
         self.machine = Machine(self.folder, self.approvals, secrets)
-        self.fetch: Callable[[str], object] = lambda model: (
-            None
-        )  # called with a model that the user chose, before its use
+        # Called with a model that the user chose, before its use.
+        self.fetch: Callable[[str], object] = lambda model: None
         self._servers: mcp.Servers | None = None
         self._chats: list[Chat] = []
         self._importing: asyncio.Task[None] | None = None
@@ -130,10 +130,12 @@ class Runtime:
 
     async def equip(self, kernel: Kernel) -> None:
         """Give this machine's tools to a kernel whose session was set up on another."""
+        await self._install(kernel, Equipment(kernel, self.settings.workspace, None))
+
+    async def _install(self, kernel: Kernel, equipment: Equipment) -> None:
         servers = self.servers(kernel.journal.warn)
         await servers.ready()
-        tools = [*servers.tools(kernel, kernel.journal.warn), *self._own_tools]
-        Equipment(kernel, self.settings.workspace, None).install(tools)
+        equipment.install([*servers.tools(kernel, kernel.journal.warn), *self._own_tools])
 
     async def _files_for_branch(self, then: str, workspace: WorkspaceKind) -> tuple[str, str]:
         if not then and workspace != "isolated":
@@ -174,19 +176,14 @@ class Runtime:
         self._tell_of_place(kernel, told_folder or journal.session.header.folder, resumed)
         timeline.tell_of_import(kernel)
 
-        async def install() -> None:
-            servers = self.servers(journal.warn)
-            await servers.ready()
-            equipment.install([*servers.tools(kernel, journal.warn), *self._own_tools])
-
         async def reinstall() -> None:
             if self._servers is not None:
                 await self._servers.close()
             self._servers = None
-            await install()
+            await self._install(kernel, equipment)
 
         async def prepare() -> None:
-            await install()
+            await self._install(kernel, equipment)
             equipment.complete()
 
         self._chats.append(chat := Chat(kernel, equipment, reinstall))

@@ -4,10 +4,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.records import FORMAT, MAIN, Born, Header, Message, Record, Setup, Snapshot, Source, Terms
-from forkcli.protocol.session import Agent, Session
+from forkcli.protocol.session import Session
 from forkcli.store import index
 
 

@@ -9,11 +9,12 @@ from typing import Any, Protocol, get_args
 import msgspec
 from msgspec.structs import replace
 
+from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import Block, clean
 from forkcli.protocol.errors import BadInputError, SaveError
 from forkcli.protocol.events import Listener, Note
 from forkcli.protocol.records import Event, Kind, MapOrder, Message, Record, Setup, Switch
-from forkcli.protocol.session import Agent, Session
+from forkcli.protocol.session import Session
 from forkcli.store import reader
 from forkcli.store.file import SessionFile
 

@@ -8,9 +8,10 @@ from operator import is_
 from msgspec.structs import replace
 
 from forkcli.protocol import setups, wording
+from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import Block, result_block, text_block
 from forkcli.protocol.records import MAIN, Born, Header, Message, Record, Switch
-from forkcli.protocol.session import Agent, Session
+from forkcli.protocol.session import Session
 from forkcli.store import shapes
 from forkcli.store.limits import MAX_AGENT_DEPTH
 

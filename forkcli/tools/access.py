@@ -9,9 +9,9 @@ from forkcli.host.approval import Request
 from forkcli.host.git import GitError
 from forkcli.host.workspace import Isolated, Place
 from forkcli.kernel.kernel import Kernel
+from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import ToolError
-from forkcli.protocol.session import Agent
 from forkcli.store import index
 
 
@@ -53,9 +53,7 @@ class Access:
             subject = f"{name}/" if place.real.is_dir() else name
             offers = (clean(f"read_file({around / '**'})"),)
             await self._kernel.machine.approvals.require(
-                Request(
-                    agent.id, "read_file", (subject,), "Read outside the project", name, offers=offers, lasting=True
-                )
+                Request(agent, "read_file", (subject,), "Read outside the project", name, offers=offers, lasting=True)
             )
 
     async def permit_writing(self, agent: Agent, tool: str, place: Place, diff: str) -> None:
@@ -68,5 +66,5 @@ class Access:
         title = f"{'Edit' if place.real.exists() else 'Create'} {name}"
         offers = ("edit_file" if routine else f"edit_file({name})",)
         await self._kernel.machine.approvals.require(
-            Request(agent.id, tool, (name,), title, diff, is_diff=True, offers=offers, routine=routine)
+            Request(agent, tool, (name,), title, diff, is_diff=True, offers=offers, routine=routine)
         )

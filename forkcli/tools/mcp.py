@@ -80,7 +80,8 @@ class Server:
                 await asyncio.to_thread(__import__, "mcp")
                 client = await self._connect(stack)
                 tools, cursors = [], list[str | None]([None])
-                while len(cursors) == len(set(cursors)):  # the last page leads back to None
+                # The last page leads back to None. A server of prompts or resources alone refuses to list tools.
+                while client.server_capabilities.tools is not None and len(cursors) == len(set(cursors)):
                     page = await client.list_tools(cursor=cursors[-1])
                     tools += page.tools
                     cursors.append(page.next_cursor or None)
@@ -90,10 +91,23 @@ class Server:
         except Exception as error:
             while isinstance(error, ExceptionGroup):
                 error = error.exceptions[0]
-            self.state = f"failed: {error or type(error).__name__}"
+            self.state = f"failed: {_cause(error)}"
         finally:
             self.client = None
             self.settled.set()
+
+    async def call(self, tool: str, arguments: Json, warn: Callable[[str], None]) -> "mcp.types.CallToolResult":
+        from mcp import ConnectionClosedError
+
+        if not self.client:
+            raise ToolError(f"The MCP server {self.name} is not running ({self.state}).")
+        try:
+            return await self.client.call_tool(tool, arguments, read_timeout_seconds=CALL_SECONDS)
+        except Exception as error:  # whatever a server does, it is one failed call
+            if isinstance(error, ConnectionClosedError) and not self._settings.url and self.client:
+                self.client, self.state = None, "failed: its process has ended"
+                warn(f"The MCP server {self.name} has ended. /reload starts it again.")
+            raise ToolError(f"The MCP server {self.name} failed: {_cause(error)}.") from None
 
     async def _connect(self, stack: contextlib.AsyncExitStack) -> "mcp.Client":
         import httpx2
@@ -174,15 +188,10 @@ def _tool(kernel: Kernel, server: Server, listed: "mcp.types.Tool", name: str) -
         if kernel.workplaces.confined(call.agent) and not reads_only and not approvals.has_rule_for(name):
             raise ToolError(f"{name} acts outside your workspace and is not marked read-only, so you may not call it.")
         shown = json.dumps(given, indent=2, ensure_ascii=False)
-        await approvals.require(Request(call.agent.id, name, (shown,), f"Call {name}", shown, offers=(name,)))
+        await approvals.require(Request(call.agent, name, (shown,), f"Call {name}", shown, offers=(name,)))
 
     async def run(call: Call, given: Json) -> Result:
-        try:
-            if not server.client:
-                raise ConnectionError(server.state)
-            result = await server.client.call_tool(listed.name, given, read_timeout_seconds=CALL_SECONDS)
-        except Exception as error:  # whatever a server does, it is one failed call
-            raise ToolError(f"The MCP server {server.name} failed: {error or type(error).__name__}.") from None
+        result = await server.call(listed.name, given, kernel.journal.warn)
         blocks = [await asyncio.to_thread(_block, kernel, part, bool(result.is_error)) for part in result.content]
         blocks = [block for block in blocks if block.get("text", "image").strip()]
         structured = json.dumps(result.structured_content) if result.structured_content is not None else ""
@@ -205,6 +214,10 @@ def _block(kernel: Kernel, part: Any, text_only: bool) -> Block:
     if text is None:
         text = f"[{part.type} {getattr(resource, 'uri', 'left out')}]"
     return text_block(kernel.kept.shorten(text, "mcp", *_SHOWN))
+
+
+def _cause(error: Exception) -> str:
+    return str(error) or type(error).__name__
 
 
 def _legal(name: str) -> str:

@@ -54,9 +54,7 @@ class ForkArguments(Batch, kw_only=True):
     background: Annotated[bool, Meta(description="Return at once. You are told when a child ends, or can join")] = False
     exec: Annotated[str | None, Meta(description="A role for the children to start in. Works with any history")] = None
     variables: Annotated[Variables, Meta(description="Values for the {names} in a role")] = {}
-    role: Annotated[str | None, Meta(description="As exec, but with the role's own model. Not with full history")] = (
-        None
-    )
+    role: Annotated[str | None, Meta(description="As exec, with the role's own model. Not with full history")] = None
     model: Annotated[str | None, Meta(description="Not with full history")] = None
     effort: Annotated[Effort | None, Meta(description="Not with full history")] = None
     check_merged: Annotated[

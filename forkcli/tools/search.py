@@ -1,4 +1,4 @@
-"""grep and glob. grep is ripgrep where that is installed, and otherwise our own walk. Both honour .gitignore."""
+"""grep and glob: ripgrep where that is installed, and otherwise our own walk. Both honour .gitignore."""
 
 import re
 import shutil
@@ -76,4 +76,5 @@ def _grep(given: GrepArguments, path: str) -> list[str]:
 
 def _walker(*arguments: str) -> list[str]:
     """In a process of its own, since a regular expression can run for ever and a thread cannot be stopped."""
-    return [sys.executable, "-I", str(Path(__file__).with_name("walker.py")), *arguments]
+    lister = " ".join(_RIPGREP) if shutil.which("rg") else ""
+    return [sys.executable, "-I", str(Path(__file__).with_name("walker.py")), lister, *arguments]

@@ -1,7 +1,12 @@
-"""List and search files as ripgrep would: `walker.py glob|grep PATH GLOB [REGEX CASELESS CONTEXT]`."""
+"""List and search the files that match a glob: `walker.py LISTER glob|grep PATH GLOB [REGEX CASELESS CONTEXT]`.
+
+LISTER is the ripgrep command that lists a folder's files. If it is empty, they are found here, as ripgrep would.
+"""
 
 import io
+import os
 import re
+import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,16 +17,23 @@ Rules = list[tuple[Path, GitIgnoreSpec]]
 _LONGEST_LINE = 400
 
 
-def files(top: Path, glob: str) -> Iterator[Path]:
+def files(top: Path, glob: str, lister: list[str]) -> Iterator[Path]:
     if not top.is_dir():
         yield top
         return
-    above = top.resolve().parents
-    repository = next((n for n, folder in enumerate([top.resolve(), *above]) if (folder / ".git").exists()), len(above))
-    rules = [rule for folder in reversed(above[:repository]) for rule in _rules_in(folder)]
     wanted = GitIgnoreSpec.from_lines(_alternatives(glob.removeprefix("./") or "*"))
-    found = _walk(top, top.resolve(), rules)
+    found = _listed(top, lister) if lister else _walk(top, top.resolve(), _rules_above(top.resolve()))
     yield from (path for path in found if wanted.match_file(path.relative_to(top)) or wanted.match_file(path))
+
+
+def _listed(top: Path, lister: list[str]) -> Iterator[Path]:
+    listing = subprocess.run([*lister, "--files", "--null", "--", top], capture_output=True, check=False).stdout
+    return map(Path, os.fsdecode(listing).split("\0")[:-1])
+
+
+def _rules_above(top: Path) -> Rules:
+    repository = next((n for n, each in enumerate([top, *top.parents]) if (each / ".git").exists()), len(top.parents))
+    return [rule for folder in reversed(top.parents[:repository]) for rule in _rules_in(folder)]
 
 
 def _alternatives(glob: str) -> list[str]:
@@ -65,12 +77,14 @@ def matches(path: Path, pattern: re.Pattern[str], context: int) -> Iterator[str]
         yield f"{path}{mark}{number + 1}{mark}{lines[number][:_LONGEST_LINE]}"
 
 
-def main(mode: str, top: str, glob: str, expression: str = "", caseless: str = "0", context: str = "0") -> int:
+def main(
+    lister: str, mode: str, top: str, glob: str, expression: str = "", caseless: str = "0", context: str = "0"
+) -> int:
     assert isinstance(sys.stdout, io.TextIOWrapper)
     sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     try:
         pattern = re.compile(expression, re.IGNORECASE * int(caseless))
-        for path in files(Path(top), glob):
+        for path in files(Path(top), glob, lister.split()):
             for line in matches(path, pattern, int(context)) if mode == "grep" else [str(path)]:
                 print(line)
     except (re.error, ValueError) as error:

@@ -21,6 +21,7 @@ LARGEST_DOWNLOAD = 20 << 20
 MOST_REDIRECTS = 8
 SECONDS = 60
 SEARCH_FEE = 0.01
+MOST_PAUSES = 3
 _SHOWN = (30_000, 10_000)
 
 FETCH = "Fetch a web page as Markdown, a PDF as text, or an image. A long page is cut and kept whole in a file."
@@ -57,7 +58,7 @@ class WebTools:
         host = url.raw_host.decode()
         offers = (f"web_fetch({host})",)
         await self._kernel.machine.approvals.require(
-            Request(call.agent.id, "web_fetch", (host,), "Fetch from", host, offers=offers, lasting=True, gathered=True)
+            Request(call.agent, "web_fetch", (host,), "Fetch from", host, offers=offers, lasting=True, gathered=True)
         )
 
     async def _fetch(self, call: Call, given: FetchArguments) -> Result:
@@ -87,22 +88,23 @@ class WebTools:
                 f"{model} has no web search: it is a tool of Anthropic's servers. Use web_fetch on an address."
             )
         await self._kernel.machine.approvals.require(
-            Request(call.agent.id, "web_search", (given.query,), "Search the web", given.query, offers=("web_search",))
+            Request(call.agent, "web_search", (given.query,), "Search the web", given.query, offers=("web_search",))
         )
 
     async def _search(self, call: Call, given: SearchArguments) -> Result:
         """A request of its own, so that the server tool's blocks never enter the shared history."""
-        body = {
-            "max_tokens": 8192,
-            "tools": [{"type": "web_search_20250305", "name": "web_search", "max_uses": 3}],
-            "messages": [
-                {"role": "user", "content": f"Search the web, and report briefly what you find on: {given.query}"}
-            ],
-        }
-        try:
-            blocks = (await self._kernel.asker.ask_once(call.agent, body, SEARCH_FEE)).content
-        except ModelError as error:
-            raise ToolError(f"The search failed. {error}") from None
+        body = {"max_tokens": 8192, "tools": [{"type": "web_search_20250305", "name": "web_search", "max_uses": 3}]}
+        asked = {"role": "user", "content": f"Search the web, and report briefly what you find on: {given.query}"}
+        blocks: list[Block] = []
+        for _ in range(MOST_PAUSES + 1):
+            messages = [asked, {"role": "assistant", "content": blocks}] if blocks else [asked]
+            try:
+                reply = await self._kernel.asker.ask_apart(call.agent, body | {"messages": messages}, SEARCH_FEE)
+            except ModelError as error:
+                raise ToolError(f"The search failed. {error}") from None
+            blocks += reply.content
+            if reply.stop != "pause_turn":
+                break
         found = (block["content"] for block in blocks if block["type"] == "web_search_tool_result")
         sources = {hit["url"]: hit.get("title", "") for hits in found if isinstance(hits, list) for hit in hits}
         answer = "".join(block["text"] for block in blocks if block["type"] == "text")

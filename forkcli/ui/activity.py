@@ -4,9 +4,10 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from forkcli.protocol.agent import Agent
 from forkcli.protocol.events import Asking, Delta, Progress, Reading, Retrying, ToolOutput
 from forkcli.protocol.records import Charge, Event, Message, Status, ToolEnd, ToolStart, Usage
-from forkcli.protocol.session import Agent, Session
+from forkcli.protocol.session import Session
 from forkcli.ui.calls import subject
 from forkcli.ui.text import one_line
 

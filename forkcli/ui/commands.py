@@ -9,10 +9,11 @@ import re
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, get_args
 
 from rich.text import Text
 
+from forkcli.config import Effort
 from forkcli.protocol.errors import BadInputError
 from forkcli.ui import branching, clipboard, costs, figures
 from forkcli.ui.calls import diff_rows
@@ -23,7 +24,7 @@ from forkcli.ui.picker import Choice
 if TYPE_CHECKING:
     from forkcli.ui.repl import Repl
 
-EFFORTS = ("low", "medium", "high", "xhigh", "max")
+EFFORTS: tuple[str, ...] = get_args(Effort)
 ALIASES = {"clear": "new", "quit": "exit"}
 KEYS = (
     ("Enter", "Send; during a turn, steer it"),

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 from prompt_toolkit.key_binding import KeyBindings, merge_key_bindings
 from rich.text import Text
 
+from forkcli.protocol.agent import Agent
 from forkcli.protocol.events import Note
 from forkcli.protocol.records import Event, Message
-from forkcli.protocol.session import Agent
 from forkcli.ui import figures, tree
 from forkcli.ui.lines import ACCENT, GUTTER, QUIET, hints, in_front, numbered, styled
 from forkcli.ui.question import Questions
@@ -32,7 +32,8 @@ class Monitor:
         self._chats, self._approvals = chats, approvals
         self._view = View(chats[0].session, answers=False)
         self._names: dict[Agent, tuple[str, str]] = {}
-        self._questions = Questions(approvals)
+        self._labels = {chat.session.main: f"branch {number}" for number, chat in enumerate(chats, 1)}
+        self._questions = Questions(approvals, branches=self._labels if len(chats) > 1 else None)
         self._keys = in_front(sys.stdin)
         bindings = KeyBindings()
         for key in ("escape", "c-c"):
@@ -44,11 +45,10 @@ class Monitor:
     @asynccontextmanager
     async def shown(self) -> AsyncIterator[None]:
         with ExitStack() as stack:
-            for number, chat in enumerate(self._chats, 1):
-                prompts = (
-                    each.text for each in chat.session.back_from(chat.session.main.head) if each.kind == "prompt"
-                )
-                self._names[chat.session.main] = f"branch {number}", next(prompts, "")
+            for chat in self._chats:
+                main = chat.session.main
+                prompts = (each.text for each in chat.session.back_from(main.head) if each.kind == "prompt")
+                self._names[main] = self._labels[main], next(prompts, "")
                 stack.callback(chat.listen(partial(self._hear, chat)))
             stack.callback(setattr, self._approvals, "on_change", self._approvals.on_change)
             self._approvals.on_change = self._screen.refresh
@@ -72,7 +72,7 @@ class Monitor:
         else:
             self._view.activities.apply(chat.session, event)
             if isinstance(event, Message) and event.kind == "prompt":
-                self._names[chat.session.main] = self._names[chat.session.main][0], event.text
+                self._names[chat.session.main] = self._labels[chat.session.main], event.text
         self._screen.refresh()
 
     def _take(self, width: int, height: int) -> list[Text]:

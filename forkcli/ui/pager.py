@@ -9,8 +9,9 @@ from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.layout import FormattedTextControl, Layout, Window
 from rich.text import Text
 
+from forkcli.protocol.agent import Agent
 from forkcli.protocol.records import Message
-from forkcli.protocol.session import Agent, Session
+from forkcli.protocol.session import Session
 from forkcli.ui import figures, tree
 from forkcli.ui.activity import Activity
 from forkcli.ui.lines import ACCENT, GUTTER, HEED, QUIET, ansi, fit, hints, numbered, spinner, spread, styled

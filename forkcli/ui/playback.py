@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
+from forkcli.protocol.agent import Agent
 from forkcli.protocol.records import MAIN, Event, Message, Record
-from forkcli.protocol.session import Agent, Session
+from forkcli.protocol.session import Session
 from forkcli.ui.timeline import timeline
 from forkcli.ui.view import View
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from prompt_toolkit.filters import Condition
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from rich.text import Text
 
-from forkcli.protocol.records import MAIN
+from forkcli.protocol.agent import Agent
 from forkcli.ui.calls import diff_rows
 from forkcli.ui.lines import ACCENT, GUTTER, HEED, QUIET, fold, styled, wrap
 from forkcli.ui.text import one_line, verbatim
@@ -24,7 +24,10 @@ _LABELS = {"yes": "Yes", "always": "Always allow", "no": "No", "why": "No, and s
 
 
 class Questions:
-    """`typing` says whether keys now belong to something else. `explain` asks the user for a reason to refuse."""
+    """`typing` says whether keys now belong to something else. `explain` asks the user for a reason to refuse.
+
+    `branches` has a name for the `main` of each session, where several run side by side.
+    """
 
     def __init__(
         self,
@@ -32,7 +35,9 @@ class Questions:
         typing: Callable[[], bool] = bool,
         explain: Callable[[Question], None] | None = None,
         clock: Callable[[], float] = time.monotonic,
+        branches: Mapping[Agent, str] | None = None,
     ) -> None:
+        self._branches = branches or {}
         self._approvals, self._typing, self._explain, self._clock = approvals, typing, explain, clock
         self._shown: Question | None = None
         self._printed = False  # its detail was too long for the live area, and went to scrollback
@@ -122,11 +127,19 @@ class Questions:
             self._approvals.answer(self._shown, "yes" if choice == "yes" else "always" if choice == "always" else "no")
 
     def _title(self, question: Question, width: int) -> list[Text]:
-        noun = "" if MAIN in question.agent else "children " if "," in question.agent else "child "
-        asker = noun + one_line(question.agent)
+        asker = self._names(question.askers)
         title = Text.assemble((asker, f"bold {ACCENT}"), "  ", (verbatim(question.title).replace("\n", "␊"), "bold"))
         waiting = len(self._approvals.pending) - 1
         return fold(title.append(f"  {waiting} more waiting" if waiting > 0 else "", QUIET), width)
+
+    def _names(self, askers: list[Agent]) -> str:
+        names = []
+        for agent in askers[:3]:
+            *_, main = agent.lineage()
+            branch = self._branches.get(main)
+            names.append(agent.id if not branch else branch if agent is main else f"{agent.id} of {branch}")
+        noun = "" if not all(agent.parent for agent in askers) else "children " if askers[1:] else "child "
+        return one_line(noun + ", ".join(names) + f" and {len(askers) - 3} more" * (len(askers) > 3))
 
     def _options(self, question: Question, width: int) -> list[Text]:
         armed = self.armed

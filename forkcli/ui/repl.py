@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 from rich.text import Text
 
+from forkcli.protocol.agent import Agent
 from forkcli.protocol.errors import ForkagentError
 from forkcli.protocol.events import Note
 from forkcli.protocol.records import MAIN, Event, Status
-from forkcli.protocol.session import Agent
 from forkcli.ui import commands, figures, keys, lines
 from forkcli.ui.completion import Completions
 from forkcli.ui.editor import Editor

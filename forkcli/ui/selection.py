@@ -1,7 +1,7 @@
 """The child that the user has picked out in the tree."""
 
+from forkcli.protocol.agent import Agent
 from forkcli.protocol.records import MAIN
-from forkcli.protocol.session import Agent
 from forkcli.ui import tree
 from forkcli.ui.view import View
 

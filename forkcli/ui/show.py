@@ -4,8 +4,9 @@ import sys
 
 from rich.text import Text
 
+from forkcli.protocol.agent import Agent
 from forkcli.protocol.records import Message
-from forkcli.protocol.session import Agent, Session
+from forkcli.protocol.session import Session
 from forkcli.ui import calls, figures, lines, tree
 from forkcli.ui.lines import ACCENT, QUIET, UNWRAPPED, excerpt, fit, hang, numbered, styled
 from forkcli.ui.text import one_line

@@ -1,13 +1,14 @@
 """One agent's conversation as numbered rows, each given out once."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from rich.text import Text
 
+from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import Block, text_of
 from forkcli.protocol.events import Asking, Delta, Note, Retrying
 from forkcli.protocol.records import LIVE, Event, Message, Rewind, Status, ToolEnd, ToolStart
-from forkcli.protocol.session import Agent, Session
+from forkcli.protocol.session import Session
 from forkcli.ui import calls, tree
 from forkcli.ui.activity import Activities
 from forkcli.ui.draft import Draft, prose
@@ -269,12 +270,3 @@ class Transcript:
             return rows + report
 
         self.add(part, number)
-
-
-def history(session: Session, messages: Iterable[Message], width: int, *, full: bool = False) -> list[Text]:
-    """Saved messages, drawn as they were when they happened."""
-    transcript = Transcript(session, full=full)
-    for message in messages:
-        transcript.message(message)
-    transcript.leave_calls()
-    return transcript.take(width)

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 from rich.text import Text
 
+from forkcli.protocol.agent import Agent
 from forkcli.protocol.events import Progress
 from forkcli.protocol.records import State, Usage
-from forkcli.protocol.session import Agent
 from forkcli.ui import figures
 from forkcli.ui.activity import Activities
 from forkcli.ui.lines import ACCENT, BAD, GOOD, HEED, QUIET, excerpt, fit, fold, spinner, spread, styled

@@ -2,9 +2,10 @@
 
 from rich.text import Text
 
+from forkcli.protocol.agent import Agent
 from forkcli.protocol.events import Note, Progress
 from forkcli.protocol.records import MAIN, USER, Born, Event, Message, Status, ToolEnd
-from forkcli.protocol.session import Agent, Session
+from forkcli.protocol.session import Session
 from forkcli.ui import calls, figures, tree
 from forkcli.ui.activity import Activities
 from forkcli.ui.lines import GUTTER, HEED, QUIET, fit, hang, numbered, spinner, styled

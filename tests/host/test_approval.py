@@ -114,13 +114,12 @@ async def test_an_answer_is_tied_to_one_request_and_a_killed_childs_is_withdrawn
         approvals = desk.opened.approvals
         await eventually(lambda: len(approvals.pending) == 3)
         first, second, third = approvals.pending
-        assert [question.agent for question in approvals.pending] == ["1.1", "1.2", "1.3"]
+        assert [question.askers[0].id for question in approvals.pending] == ["1.1", "1.2", "1.3"]
         chat.kill("1.1")
         await eventually(lambda: first not in approvals.pending)
         approvals.answer(first, "yes")
         approvals.answer(second, "no", "Not that one.")
         approvals.answer(third, "yes")
         await chat.settled()
-    assert [path.name for path in desk.work.iterdir()] == ["3"] and "Not that one." in desk.of("TASK-leaf-2")[
-        1
-    ].results[0]
+    assert [path.name for path in desk.work.iterdir()] == ["3"]
+    assert "Not that one." in desk.of("TASK-leaf-2")[1].results[0]

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from forkcli.runtime import Options, Runtime
+
 PRODUCT, QUOTIENT = "1523326161361", "0.027351824895145798"
 
 
@@ -31,3 +33,14 @@ def test_the_tiny_model_forks_and_its_children_answer(tmp_path: Path) -> None:
     assert PRODUCT in result["text"]
     assert QUOTIENT in result["text"]
     assert result["usage"]["cache_read_input_tokens"] > result["usage"]["input_tokens"]
+
+
+@pytest.mark.usefixtures("tiny_model")
+async def test_an_engine_that_has_died_is_started_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("FORKAGENT_HOME", str(tmp_path / "home"))
+    async with Runtime(Options(folder=tmp_path, model="local:tiny")) as runtime:
+        chat = await runtime.new()
+        (await runtime.routes.open("local:tiny")).engine.process.kill()
+        chat.say("What is 6 * 7?")
+        outcome = await chat.settled()
+    assert outcome.status == "done" and "42" in outcome.text

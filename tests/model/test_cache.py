@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from PIL import Image
 
 from forkcli.model.catalog import spec_of
 from forkcli.protocol.records import Usage
@@ -88,6 +89,16 @@ async def test_resume_keeps_the_prefix_and_says_what_changed_until_a_reload(desk
     last = desk.api.asked[2]
     assert "A LATER NOTE" in json.dumps(last.body["system"]) and '"thinking"' not in last.everything
     assert "loses the cache" in desk.notes and "changed" in desk.session.charges[-1].miss
+
+
+async def test_children_who_each_meet_a_first_image_write_the_history_again_only_once(desk):
+    Image.new("RGB", (8, 8)).save(desk.work / "shot.png")
+    desk.script(main=[call("fork", prompts=tasks("part", 5))], part=[call("read_file", path="shot.png")])
+    desk.api.prefill = 0.3
+    await desk.ask("TASK-main\n" + filler(20_000))
+    with_image = [request for request in desk.of("TASK-part") if '"image"' in request.everything]
+    assert sorted(request.bill.read > 20_000 for request in with_image) == [False, True, True, True, True]
+    assert ["first image" in charge.miss for charge in desk.session.charges if charge.miss] == [True]
 
 
 async def test_children_take_the_effort_that_their_parent_has_now(desk):

@@ -70,7 +70,8 @@ async def test_images_are_made_to_fit_and_a_death_costs_only_that_call(desk):
     assert (await desk.ask(yes=True)).status == "done"
     data = base64.b64decode(desk.api.asked[1].fresh[0]["content"][0]["source"]["data"])
     assert Image.open(io.BytesIO(data)).width < 2000 and len(data) <= 1 << 20
-    assert desk.api.asked[2].failed and desk.api.asked[3].failed
+    assert desk.api.asked[2].failed and "not running" in desk.api.asked[3].results[0]
+    assert desk.notes.count("notes has ended") == 1
 
 
 async def test_http_paging_an_unusable_tool_and_a_missing_program(desk, monkeypatch):
@@ -83,6 +84,7 @@ async def test_http_paging_an_unusable_tool_and_a_missing_program(desk, monkeypa
         desk,
         notes=remote,
         paged={"command": sys.executable, "args": ["-c", PAGED]},
+        bare={"command": sys.executable, "args": ["-c", PAGED.replace(", on_list_tools=listing", "")]},
         gone={"command": "no-such-program"},
     )
     desk.script(main=[call("mcp__notes__look_up")])
@@ -98,7 +100,7 @@ async def test_http_paging_an_unusable_tool_and_a_missing_program(desk, monkeypa
         finally:
             server.kill()
     assert desk.api.asked[1].results == ["THE OTHER"] and "mcp__paged__second" in offered(desk.api.asked[0])
-    assert "union of paged is skipped" in desk.notes and "gone failed" in desk.notes
+    assert "union of paged is skipped" in desk.notes and "gone failed" in desk.notes and "bare" not in desk.notes
 
 
 async def test_a_server_that_hangs_is_named_and_a_prompt_typed_meanwhile_is_kept(desk, monkeypatch):

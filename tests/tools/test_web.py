@@ -86,3 +86,14 @@ async def test_web_search_is_a_request_of_its_own_and_is_refused_elsewhere(desk)
     assert outcome.cost_usd == pytest.approx(sum(request.bill.dollars for request in desk.api.requests))
     await desk.ask(yes=True, model="mystery")
     assert "mystery has no web search" in desk.api.asked[-1].results[0]
+
+
+async def test_a_search_is_tried_again_and_goes_on_after_a_pause(desk):
+    searching = [{"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "so"}}]
+    replies = iter([Reply(status=529), Reply(blocks=searching, stop="pause_turn"), Reply("It is so.")])
+    desk.api.model = lambda request: next(replies) if request.body["tools"][0].get("type") else desk.play(request)
+    desk.script(main=[call("web_search", query="Is it so?")])
+    await desk.ask(yes=True)
+    *_, resumed, last = desk.api.asked
+    assert resumed.body["messages"][1:] == [{"role": "assistant", "content": searching}]
+    assert last.results == ["It is so."]

@@ -1,5 +1,6 @@
 """Sessions written by hand, an event at a time, for the tests that need no model."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from rich.text import Text
@@ -25,11 +26,21 @@ from forkcli.protocol.records import (
     Usage,
 )
 from forkcli.protocol.session import Session
+from forkcli.ui.transcript import Transcript
 from forkcli.ui.view import View
 
 
 def plain(rows: list[Text]) -> str:
     return "\n".join(row.plain.rstrip() for row in rows)
+
+
+def history(session: Session, messages: Iterable[Message], width: int, *, full: bool = False) -> list[Text]:
+    """Saved messages, drawn as they were when they happened."""
+    transcript = Transcript(session, full=full)
+    for message in messages:
+        transcript.message(message)
+    transcript.leave_calls()
+    return transcript.take(width)
 
 
 def call(name: str, call_id: str = "call", /, **arguments: object) -> Block:

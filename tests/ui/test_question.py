@@ -3,19 +3,28 @@ import asyncio
 import pytest
 
 from forkcli.host.approval import Approvals, Request
+from forkcli.protocol.records import Born
 from forkcli.ui.question import QUIET_SECONDS, Questions
-from tests.ui.story import plain
+from tests.ui.story import Story, plain
+
+
+def family():
+    story = Story()
+    for name, parent in (("1", "main"), ("2", "main"), ("2.1", "2")):
+        story.tell(Born, agent=name, parent=parent, setup="setup")
+    return story.session.agents
 
 
 class Scene:
     def __init__(self):
         self.now, self.typing = 100.0, False
         self.approvals = Approvals("ask", [], can_ask=True)
+        self.agents = family()
         self.questions = Questions(self.approvals, lambda: self.typing, clock=lambda: self.now)
         self.asking = []
 
     async def ask(self, agent, detail, **fields):
-        request = Request(agent, "bash", (detail,), "Run a command", detail, **fields)
+        request = Request(self.agents.get(agent, agent), "bash", (detail,), "Run a command", detail, **fields)
         self.asking.append(asyncio.create_task(self.approvals.require(request)))
         await asyncio.sleep(0)
         return self.asking[-1]
@@ -68,3 +77,11 @@ async def test_a_long_diff_is_printed_whole_once(scene):
     await scene.ask("main", "".join(f"+line {n}\n" for n in range(300)), is_diff=True)
     printed, live = scene.frame()
     assert printed.count("+line") == 300 and "shown in full above" in live and scene.frame()[0] == ""
+
+
+async def test_branches_that_run_side_by_side_are_told_apart(scene):
+    other = family()
+    scene.questions = Questions(scene.approvals, branches={scene.agents["main"]: "branch 1", other["main"]: "branch 2"})
+    await scene.ask("main", "make")
+    await scene.ask(other["2.1"], "make")
+    assert "branch 1, 2.1 of branch 2  Run a command" in scene.frame()[1]

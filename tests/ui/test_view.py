@@ -5,8 +5,7 @@ from forkcli.protocol.blocks import text_block
 from forkcli.protocol.events import Delta, Note, Progress, Reading, Retrying, ToolOutput
 from forkcli.protocol.records import MAIN, Usage
 from forkcli.ui import costs
-from forkcli.ui.transcript import history
-from tests.ui.story import Story, call, plain, two_sums
+from tests.ui.story import Story, call, history, plain, two_sums
 
 CODE = "".join(f"def f{n}():\n    return {n}\n\n" for n in range(6))
 MARKDOWN = (

@@ -1,0 +1,116 @@
+"""What the records say of one agent. Only `session` changes it."""
+
+from collections import ChainMap
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from forkcli.protocol.records import (
+    LIVE,
+    Born,
+    Charge,
+    Exec,
+    Mail,
+    MapOrder,
+    Message,
+    Role,
+    Setup,
+    State,
+    Status,
+    ToolEnd,
+    Usage,
+)
+
+# With an unknown price, a budget holds in tokens: this many to the dollar, where a cache read counts a tenth.
+TOKENS_PER_DOLLAR = 200_000
+
+
+@dataclass(slots=True)
+class Bill:
+    usage: Usage = field(default_factory=Usage)
+    cost_usd: float | None = 0.0  # None once any part has no price
+    spent: float = 0.0  # what counts against a budget
+
+    def add(self, charge: Charge) -> None:
+        usage, cost = charge.usage, charge.cost_usd
+        self.usage += usage
+        self.cost_usd = None if cost is None or self.cost_usd is None else self.cost_usd + cost
+        if cost is None:
+            cost = (usage.prompt_tokens - 0.9 * usage.cache_read_input_tokens + usage.output_tokens) / TOKENS_PER_DOLLAR
+        self.spent += max(cost, 0)  # a stranger's file earns no budget with a negative bill
+
+
+@dataclass(slots=True, eq=False)
+class Agent:
+    born: Born
+    parent: "Agent | None"
+    setup: Setup
+    head: Message | None
+    last: Status
+    job: int
+    born_rights: frozenset[str] | None  # None is every tool
+    variables: dict[str, str]
+    role: Role | None = None
+    new_role: Exec | None = None  # taken, but not yet told to the model
+    turns: int = 0
+    stages_begun: int = 0
+    children: list["Agent"] = field(default_factory=list)
+    uncollected: dict[str, "Agent"] = field(default_factory=dict)
+    inbox: list[Mail] = field(default_factory=list)
+    started_calls: set[str] = field(default_factory=set)  # of the round that is open
+    ended_calls: dict[str, ToolEnd] = field(default_factory=dict)
+    handover: Message | None = None
+    order: MapOrder | None = None
+    reworks: int = 0
+    seen: ChainMap[str, str] = field(default_factory=ChainMap)
+    changed: set[str] = field(default_factory=set)
+    tree: str = ""  # its files now, if it owns any
+    base: str = ""  # what an isolated agent's changes are measured from
+    earlier_base: str = ""  # that, before its last merge
+    bill: Bill = field(default_factory=Bill)
+    tree_bill: Bill = field(default_factory=Bill)  # with its descendants'
+
+    @property
+    def id(self) -> str:
+        return self.born.agent
+
+    @property
+    def status(self) -> State:
+        return self.last.status
+
+    @property
+    def live(self) -> bool:
+        return self.last.status in LIVE
+
+    @property
+    def depth(self) -> int:
+        return 0 if self.parent is None else self.id.count(".") + 1
+
+    @property
+    def rights(self) -> frozenset[str] | None:
+        if self.role is None or self.role.tools is None:
+            return self.born_rights
+        wanted = frozenset(self.role.tools)
+        return wanted if self.born_rights is None else wanted & self.born_rights
+
+    @property
+    def owner(self) -> "Agent":
+        """The agent whose files this one works in."""
+        return self if self.parent is None or self.born.tree else self.parent.owner
+
+    @property
+    def unmerged(self) -> bool:
+        return bool(self.base) and self.tree != self.base
+
+    def lineage(self) -> Iterator["Agent"]:
+        """This agent, then its ancestors."""
+        agent: Agent | None = self
+        while agent:
+            yield agent
+            agent = agent.parent
+
+    def subtree(self) -> Iterator["Agent"]:
+        """This agent, then its descendants, depth first."""
+        stack = [self]
+        while stack:
+            yield (agent := stack.pop())
+            stack.extend(reversed(agent.children))
