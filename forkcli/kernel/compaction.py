@@ -100,15 +100,13 @@ class Compactor:
 
 def _cut(history: History, window: int) -> History | None:
     """The first message to keep. It starts a round, so that no call is parted from its result."""
-    kept = None
+    kept, tail = None, KEPT_TAIL * min(history.tokens, window)  # an import, say, can be many windows long
     for node in history.backwards():
         if not (node.before and node.message) or node.message.kind == "summary":
             break
         if node.message.id and node.message.kind in ("reply", "prompt", "task"):
             size = history.tokens - node.before.tokens
-            if not node.before.last_reply or size > (
-                KEPT_TAIL * history.tokens if kept else LARGEST_LAST_ROUND * window
-            ):
+            if not node.before.last_reply or size > (tail if kept else LARGEST_LAST_ROUND * window):
                 # A prompt that has not been answered is never summarised, however long.
                 return kept or (None if node.is_reply else node)
             kept = node

@@ -198,8 +198,10 @@ class Session:
     def _charge(self, charge: Charge) -> None:
         agent = self.agents[charge.agent]
         self.charges.append(charge)
-        for bill in (agent.bill, self.jobs[agent.job].bill, *(each.tree_bill for each in agent.lineage())):
+        for bill in (agent.bill, *(each.tree_bill for each in agent.lineage())):
             bill.add(charge)
+        if agent.setup.model:  # what another program spent is no part of a budget here
+            self.jobs[agent.job].bill.add(charge)
 
     def _status(self, status: Status) -> None:
         agent = self.agents[status.agent]

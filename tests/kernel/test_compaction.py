@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from forkcli.kernel.compaction import REQUEST
@@ -94,3 +96,18 @@ async def test_compacting_by_hand_renumbers_nothing_and_a_fork_from_before_gets_
             branch.say("TASK-branch")
             await branch.settled()
             assert ("FIRST" in desk.api.asked[-1].everything) == kept
+
+
+async def test_an_import_that_is_many_windows_long_and_cost_much_elsewhere_goes_on(desk):
+    with_window(desk, 30_000)
+    usage = {"input_tokens": 10**7}
+    talk = [
+        {"role": role, "content": filler(1000), "usage": usage} for _ in range(150) for role in ("user", "assistant")
+    ]
+    call_left_open = {"type": "tool_use", "id": "a", "name": "Read", "input": {}}
+    talk[-1]["content"] = [call_left_open]
+    desk.write({"talk.json": json.dumps(talk)})
+    desk.api.model = lambda request: Reply("GIST" if REQUEST in request.said else "END")
+    outcome = await desk.ask(None, desk.work / "talk.json")
+    assert (outcome.status, outcome.text) == ("done", "END")
+    assert [request.path[-1].tokens < 15_000 for request in desk.api.requests] == [True, True]
