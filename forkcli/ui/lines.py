@@ -1,6 +1,7 @@
 """Styled rows of text, which are all that the renderers make. Nothing here parses markup."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterable
 from functools import cache
@@ -8,7 +9,7 @@ from typing import TextIO
 
 from rich.color import ColorSystem
 from rich.console import Console, RenderableType
-from rich.text import Text
+from rich.text import Span, Text
 
 from forkcli.ui import figures
 from forkcli.ui.text import printable
@@ -49,7 +50,7 @@ def width_of(stream: TextIO) -> int:
 
 def styled(text: str, style: str) -> Text:
     """Unlike `Text(text, style)`, the style does not spread to what is appended."""
-    return Text.assemble((text, style))
+    return Text(text, spans=[Span(0, len(text), style)] if style else None)
 
 
 def spinner(now: float) -> Text:
@@ -72,7 +73,12 @@ def spread(left: Text, right: Text, width: int) -> Text:
 def fold(line: Text, width: int) -> list[Text]:
     if width > UNWRAPPED // 2 or line.cell_len <= width:
         return [line]
-    rows = list(line.wrap(console(), max(width, 2), overflow="fold"))
+    width = max(width, 2)
+    one_style = not line.style and all(span[:2] == (0, len(line)) for span in line.spans)
+    if one_style and line.plain.isascii() and line.plain.isprintable():  # most text, and rich is slow over it
+        pieces = map(str.rstrip, re.findall(rf".{{0,{width - 1}}}\S(?: +|\Z)|.{{1,{width}}}", line.plain))
+        return [Text(each, spans=[Span(0, len(each), span.style) for span in line.spans]) for each in pieces]
+    rows = list(line.wrap(console(), width, overflow="fold"))
     for row in rows:
         row.rstrip()
     return rows
@@ -97,10 +103,14 @@ def wrap(text: str, width: int, style: str = "", limit: int | None = None) -> li
 
 def hang(first: Text | str, rows: Iterable[Text]) -> list[Text]:
     """Put `first` before the first row, and indent the others to match."""
-    indent = " " * (len(first) if isinstance(first, str) else first.cell_len)
-    return [
-        Text.assemble(indent if index else first, row) if row or not index else row for index, row in enumerate(rows)
-    ]
+    indent = len(first) if isinstance(first, str) else first.cell_len
+    return [_indented(row, indent) if index else Text.assemble(first, row) for index, row in enumerate(rows)]
+
+
+def _indented(row: Text, by: int) -> Text:
+    if not row or row.style:
+        return row and Text.assemble(" " * by, row)
+    return Text(" " * by + row.plain, spans=[span.move(by) for span in row.spans])
 
 
 def numbered(number: int | None, rows: Iterable[Text]) -> list[Text]:

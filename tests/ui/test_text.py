@@ -44,3 +44,10 @@ def test_figures_are_short_and_an_unknown_cost_is_not_zero():
     assert [figures.duration(s) for s in (0.42, 59.6, 3700)] == ["0.4s", "1m00s", "1h01m"]
     assert [figures.dollars(c) for c in (None, 0, 0.0012, 3.5)] == ["unknown", "$0.00", "$0.0012", "$3.50"]
     assert figures.share(0.999) == "99%"
+
+
+@given(st.text("ab -.\t\n漢", max_size=80) | st.text("ab ", max_size=80), st.integers(2, 20))
+def test_wrapping_loses_nothing_and_keeps_to_the_width(text, width):
+    rows = wrap(text, width, "dim")
+    assert "".join("".join(row.plain for row in rows).split()) == "".join(text.split())
+    assert all(row.cell_len <= width for row in rows)
