@@ -25,6 +25,7 @@ Resume = Annotated[
     str | None, Option("--resume", metavar="SESSION", help="Go on with this session.", autocompletion=_session_ids)
 ]
 Effort = Literal["low", "medium", "high", "xhigh", "max"]  # config has it too, and --help does without that import
+Mode = Literal["ask", "edits", "accept-edits", "plan", "yes"]
 Workspace = Annotated[Literal["shared", "read-only", "isolated"] | None, Option(help="Whose files each one works in.")]
 Check = Annotated[str | None, Option(metavar="COMMAND", help="A command that must pass when each one ends.")]
 
@@ -38,9 +39,7 @@ class ModelFlags:
     ] = None
     effort: Annotated[Effort | None, Option(help="How hard it thinks.")] = None
     yes: Annotated[bool, Option("--yes", "-y", help="Approve every call; trust this folder for this run.")] = False
-    mode: Annotated[
-        Literal["ask", "edits", "accept-edits", "plan", "yes"] | None, Option(help="What needs approval.")
-    ] = None
+    mode: Annotated[Mode | None, Option(help="What needs approval.")] = None
     allow: Annotated[
         list[str] | None, Option(metavar="RULE", help="Allow calls such as 'bash(pytest *)'. Repeatable.")
     ] = None

@@ -24,12 +24,16 @@ def worker(
     allow: Annotated[
         list[str] | None, Option(metavar="RULE", help="Allow calls such as 'web_fetch(*.org)'. Repeatable.")
     ] = None,
+    mode: Annotated[shared.Mode | None, Option(help="What is approved; nobody is asked about the rest.")] = None,
+    model: Annotated[
+        str | None, Option(metavar="NAME", help="Check, or fetch, this model first. A job names its own.")
+    ] = None,
 ) -> None:
     """Serve the map jobs in a database, until stopped."""
     url = require(database)
     from forkcli.cli import fleet_jobs, launch
 
-    launch.run(fleet_jobs.serve(url, concurrency, yes, tuple(allow or ())))
+    launch.run(fleet_jobs.serve(url, concurrency, shared.ModelFlags(model, yes=yes, mode=mode, allow=allow)))
 
 
 def jobs(
@@ -70,8 +74,5 @@ def require(url: str | None) -> str:
     if not url:
         raise BadInputError("Name the database: --database postgresql://HOST/NAME, or set FORKAGENT_DATABASE.")
     if not all(map(find_spec, ("dbos", "psycopg", "sqlalchemy"))):
-        raise BadInputError(
-            'A database needs the extra `fleet`. In a clone of forkagent, run `pip install ".[fleet]"`; or, if you use '
-            'scripts/run, `uv pip install -e ".[fleet]"` (without uv, `.venv/bin/pip install -e ".[fleet]"`).'
-        )
+        raise BadInputError('A database needs the extra `fleet`. In forkagent\'s clone, run `pip install ".[fleet]"`.')
     return url

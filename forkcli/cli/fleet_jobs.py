@@ -22,12 +22,15 @@ from forkcli.runtime import Options, Runtime
 from forkcli.ui.text import one_line
 
 
-async def serve(url: str, slots: int, yes: bool, allow: tuple[str, ...]) -> int:
+async def serve(url: str, slots: int, flags: ModelFlags) -> int:
     from forkcli.fleet.worker import CONNECTIONS, Worker
 
     calls = max(slots, config.load_config().limits.concurrency)
-    options = Options(yes=yes, allow=allow, limits={"concurrency": calls})
-    async with Runtime(options) as runtime, schema.opened(url, CONNECTIONS) as database:
+    options = launch.options_from(dataclasses.replace(flags, concurrency=calls))
+    async with launch.runtime_for(options) as runtime, schema.opened(url, CONNECTIONS) as database:
+        if flags.model:
+            runtime.fetch(flags.model)
+            await runtime.routes.open(flags.model)
         await Worker(database, runtime, slots, lambda text: say(f"{time.strftime('%X')} {one_line(text, 300)}")).serve()
     return 0
 

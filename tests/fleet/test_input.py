@@ -117,6 +117,12 @@ def test_bad_usage_gets_a_sentence(desk, arguments, said):
     assert run.code == 2 and said in run.err and PASSWORD not in run.err
 
 
+@needs_postgres
+def test_a_worker_checks_the_model_that_it_is_given_before_it_serves(fleet):
+    run = fleet.cli("worker", "--model", "claude-opus-5-6")
+    assert run.code == 2 and "needs ANTHROPIC_API_KEY" in run.err
+
+
 def test_without_the_extra_a_local_map_runs_and_a_database_says_what_to_install(desk):
     hidden = ("dbos", "psycopg", "sqlalchemy", "forkcli.fleet")
     program = f"import sys; sys.modules.update(dict.fromkeys({hidden})); from forkcli.cli.main import main; main()"
