@@ -47,6 +47,8 @@ class Copy:
         root = self._project.root
         mounts = ["--bind", str(self.checkout.files), str(root)]
         mounts += ["--ro-bind", str(self._objects), str(self._state / "objects")]
+        if git_folder := self._project.git_folder:  # a submodule's .git is a file that points here
+            mounts += ["--ro-bind-try", str(git_folder / "modules"), str(root / ".git" / "modules")]
         for number, name in enumerate(self.borrowed):
             if (root / name).is_dir() and sandbox.overlays_work():
                 mounts += sandbox.overlay(root / name, self._state / "private" / str(number), root / name)
@@ -79,14 +81,16 @@ class Copy:
         (self._state / "objects").unlink(missing_ok=True)
         (self._state / "objects").symlink_to(self._objects)
         (git_folder / "objects/info/alternates").write_bytes(os.fsencode(self._state / "objects") + b"\n")
-        (git_folder / "config").write_text("[core]\nrepositoryformatversion = 0\n")
+        (git_folder / "config").write_bytes(os.fsencode(project.settings_for_copies))
         shutil.copy(self._state / "exclude", git_folder / "info")
         if project.git_folder is None:
             (git_folder / "HEAD").write_text(f"{self._snapshots.commit(tree)}\n")
             shutil.copy2(self._state / "index", git_folder)
             return
         (git_folder / "packed-refs").write_bytes(os.fsencode(project.ask("show-ref")))
-        own = [project.git_folder / "HEAD", project.git_folder / "index", *project.git_folder.glob("sharedindex.*")]
+        branch = project.ask("symbolic-ref", "HEAD")  # where refs are kept in tables, the file HEAD is a dummy
+        (git_folder / "HEAD").write_bytes(os.fsencode(f"ref: {branch}" if branch else project.ask("rev-parse", "HEAD")))
+        own = [project.git_folder / "index", *project.git_folder.glob("sharedindex.*")]
         for file in filter(Path.is_file, [*own, project.shared_git_folder / "shallow"]):
             shutil.copy(file, git_folder)
 

@@ -3,6 +3,7 @@
 import fcntl
 import hashlib
 import itertools
+import json
 import os
 import subprocess
 from functools import cached_property
@@ -18,6 +19,7 @@ MOST_BYTES = 1 << 30
 LARGEST_FILE = 50 << 20
 _LISTING_SECONDS = 5
 _CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis")
+_INHERITED_SETTINGS = r"^(core\.(autocrlf|eol|filemode|ignorecase|symlinks)$|extensions\.objectformat$|filter\.|user\.)"
 _IGNORED_WITHOUT_GIT = (".venv", "venv", "node_modules", ".tox", "target", ".cache")
 
 
@@ -88,6 +90,17 @@ class Project:
         return (
             patterns + "\n".join(file.read_text("utf-8", "surrogateescape") for file in files if file.is_file()) + "\n"
         )
+
+    @cached_property
+    def settings_for_copies(self) -> str:
+        """A git config with what decides how the user's history reads, and with no remote or hook."""
+        listed = self.ask("config", "--local", "-z", "--get-regexp", _INHERITED_SETTINGS) if self.git_folder else ""
+        lines = ["[core]\nrepositoryformatversion = 1", "[diff]\nignoreSubmodules = all"]
+        for key, has_value, value in (entry.partition("\n") for entry in split(listed)):
+            section, *middle, name = key.split(".")
+            lines.append(f"[{section} {_quoted('.'.join(middle))}]" if middle else f"[{section}]")
+            lines.append(f"{name} = {_quoted(value)}" if has_value else name)
+        return "\n".join(lines) + "\n"
 
     @cached_property
     def checkout(self) -> Checkout:
@@ -162,6 +175,10 @@ class Project:
 
 class TooLargeError(GitError):
     """The folder is past a limit for snapshots."""
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
 
 
 def _size(path: Path) -> float:

@@ -340,3 +340,18 @@ async def test_an_interrupted_isolated_child_resumes_with_its_files(desk):
     assert not list(desk.work.iterdir())
     await desk.ask(None, chat.path, yes=True)
     assert desk.read("f") == "kept\n"
+
+
+async def test_git_in_a_copy_reads_submodules_filters_and_sha256_as_the_users_does(desk, either_way):
+    desk.write({"library/l.txt": "l\n", ".gitattributes": "*.up filter=loud\n", "a.up": "a\n", "b.txt": "b\n"})
+    for folder in ("library", "."):
+        desk.git("-C", folder, "init", "-q", "--object-format=sha256")
+        desk.git("-C", folder, "config", "filter.loud.clean", 'tr "a-z" "A-Z"')
+        desk.git("-C", folder, *(["add", "."] if folder == "library" else ["submodule", "add", "./library", "library"]))
+        desk.git("-C", folder, "add", ".")
+        desk.git("-C", folder, "commit", "-qm", f"Start {folder}")
+    desk.git("submodule", "absorbgitdirs")
+    look = "echo more >> b.txt; git status --short; git log --format=%s; git -C library log --format=%s"
+    desk.script(main=[isolated("TASK-part")], part=[call("bash", command=look)])
+    await desk.ask(yes=True)
+    assert desk.of("TASK-part")[1].results == [" M b.txt\nStart .\nStart library"]
