@@ -23,7 +23,7 @@ async def run(flags: ModelFlags, prompt: str | None, path: Path | None, *, typed
         chat = await (runtime.resume(path) if path else runtime.new())
         if prompt is None and not chat.unfinished:
             say("Nothing in this session was cut off. Give a prompt to go on with it.")
-        order = chat.session.main.order if prompt is None else None
+        order = chat.open_order if prompt is None else None
         with Rows.resumed(chat, as_json=as_json) if order else contextlib.nullcontext():
             start = chat.go_on if prompt is None else lambda: chat.say(prompt, attach=typed)
             outcomes = await attend(runtime, [chat], start, as_json=as_json)

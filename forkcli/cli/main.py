@@ -11,7 +11,7 @@ import typer
 
 from forkcli.cli import branches, doctor, fleet, running, sessions, sharing
 from forkcli.cli.output import say
-from forkcli.protocol.errors import INTERRUPTED, ForkagentError
+from forkcli.protocol.errors import INTERRUPTED, ForkagentError, describe
 
 BUG = "forkagent: this is a bug in forkagent"
 _OWN_OPTIONS = ("-h", "--help", "--version", "--install-completion", "--show-completion")
@@ -64,6 +64,9 @@ def _top(
 
 def main() -> None:
     gc.set_threshold(100_000)  # imports make many objects and little garbage, and each collection walks them
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # closed by the caller; this also keeps a session file off its descriptor
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115, PTH123
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="replace")
@@ -78,11 +81,10 @@ def main() -> None:
         sys.exit(error.exit_status)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(1)
     except OSError as error:
-        say(f"forkagent: {error.strerror or error}{f': {error.filename}' if error.filename else ''}.")
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush may fail on it again
+        if not isinstance(error, BrokenPipeError):
+            say(f"forkagent: {describe(error)}")
         sys.exit(1)
     except Exception as error:
         import tempfile

@@ -19,6 +19,7 @@ from forkcli.protocol.records import Item, Terms, Usage, WorkspaceKind
 from forkcli.protocol.session import Session
 from forkcli.runtime import Chat, Runtime
 from forkcli.runtime.items import read_items
+from forkcli.store import loading
 
 LARGE = 50
 _TASK_TOKENS, _ANSWER_TOKENS = 200, 500
@@ -32,12 +33,20 @@ class Order:
 
     @classmethod
     def read(
-        cls, stages: list[str], path: Path, out: Path | None, workspace: WorkspaceKind | None, check: str | None
+        cls,
+        stages: list[str],
+        path: Path,
+        session: str | None,
+        out: Path | None,
+        workspace: WorkspaceKind | None,
+        check: str | None,
     ) -> Self:
         if not all(stage.removeprefix("!").strip() for stage in stages):
             raise BadInputError("A template is empty. Say what to do with each {item}.")
-        if out and out.exists() and path.exists() and out.samefile(path):
-            raise BadInputError("--out names the file of items, which it would overwrite.")
+        if out and out.is_file():
+            loading.refuse_to_overwrite(out)
+            if any(each.exists() and out.samefile(each) for each in (path, Path(session or ""))):
+                raise BadInputError("--out names a file that the map reads, and would overwrite it.")
         fields = [name for stage in stages for name in templates.fields_in(stage)]
         items = read_items(path, fields)
         for number, item in enumerate(items, 1):

@@ -17,7 +17,7 @@ from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.records import MAIN, Event, MapOrder, Status
 from forkcli.protocol.session import Session
 from forkcli.runtime import Chat
-from forkcli.store import memo
+from forkcli.store import loading, memo
 
 
 class Rows:
@@ -29,6 +29,9 @@ class Rows:
     @classmethod
     @contextlib.contextmanager
     def fresh(cls, chat: Chat, out: Path | None, *, as_json: bool, order: MapOrder | None = None) -> Iterator[None]:
+        out = None if str(out) == "-" else out
+        if out:
+            loading.refuse_to_overwrite(out)
         try:
             file = out.open("wb") if out else None
         except OSError as error:
@@ -52,8 +55,8 @@ class Rows:
 
     @classmethod
     def resumed(cls, chat: Chat, *, as_json: bool) -> contextlib.AbstractContextManager[None]:
-        """For the map that was cut off in this session, if there is one."""
-        if not (order := chat.session.main.order):
+        """For the map that this session can go on with, if there is one."""
+        if not (order := chat.open_order):
             return contextlib.nullcontext()
         out = os.fsdecode(memo.recall(chat.session.header.id).out)
         return cls.fresh(chat, Path(out) if out else None, as_json=as_json, order=order)

@@ -97,7 +97,7 @@ def map_items(
         raise BadInputError("A detached job writes no file. Give --out later, to `forkagent jobs follow`.")
     from forkcli.cli import launch, mapping
 
-    order = mapping.Order.read([template, *(then or [])], items, out, workspace, check)
+    order = mapping.Order.read([template, *(then or [])], items, session, out, workspace, check)
     if url:
         from forkcli.cli import fleet_jobs
 

@@ -35,6 +35,7 @@ def write(
     """With no `kind`, the file's ending names it. `records` are those of `source`, if it was already read."""
     if path.exists() and path.samefile(source):
         raise BadInputError(f"{path} is the session's own file. Name another.")
+    loading.refuse_to_overwrite(path)
     if not (kind := kind or _ENDINGS.get(path.suffix.lower())):
         raise BadInputError(f"{path.name} does not say which format is meant. End it in .html, .md or .json.")
     text = render(records or loading.load(source).records, kind, agent)

@@ -53,10 +53,10 @@ class Compactor:
         history = self._histories.of(agent.head, agent.setup)
         first_kept = _cut(history, window)
         older = first_kept.before if first_kept else history
-        if (
-            not (older and older.start and older.last_reply)
-            or (older.size - older.start.size) / BYTES_PER_TOKEN < worthwhile
-        ):
+        if not (older and older.start) or (older.size - older.start.size) / BYTES_PER_TOKEN < worthwhile:
+            return False
+        # A prompt that was too long to be answered must not hold up those that follow it.
+        if not any(node.message and node.message.kind in ("reply", "prompt") for node in older.backwards()):
             return False
         self._journal.emit(Note(text=f"Compacting agent {agent.id}: about {history.tokens:,} tokens."))
         summary = await self._summarise(agent, older, f"{REQUEST} {instructions}".strip(), window)
@@ -107,7 +107,7 @@ def _cut(history: History, window: int) -> History | None:
         if node.message.id and node.message.kind in ("reply", "prompt", "task"):
             size = history.tokens - node.before.tokens
             if not node.before.last_reply or size > (tail if kept else LARGEST_LAST_ROUND * window):
-                # A prompt that has not been answered is never summarised, however long.
+                # The prompt that is to be answered is never summarised, however long.
                 return kept or (None if node.is_reply else node)
             kept = node
     return kept

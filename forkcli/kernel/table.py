@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from forkcli.protocol.agent import Agent
-from forkcli.protocol.errors import ForkagentError, SaveError, ToolError
+from forkcli.protocol.blocks import clean
+from forkcli.protocol.errors import ForkagentError, SaveError, ToolError, describe
 from forkcli.protocol.records import MAIN, State, Status
 from forkcli.store.journal import Journal
 
@@ -131,6 +132,8 @@ class Table:
                 return ended("limit", str(error))
             case ForkagentError():
                 return ended("failed", str(error))
+            case OSError():
+                return ended("failed", clean(describe(error)))
         self._bug = error
         return ended("failed", f"This is a bug in forkagent: {error!r}")
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import re
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, field
@@ -154,6 +155,10 @@ class Workplaces:
             return await command.run(argv, folder, {**self._machine.environment, **(variables or {})}, stdin, timeout)
         except ValueError:
             raise ToolError("A command cannot hold a NUL character.") from None
+        except OSError as error:
+            if error.errno != errno.E2BIG:
+                raise
+            raise ToolError("The command, or an item or answer given to it, is too long: 128 kB at most.") from None
 
     @contextlib.asynccontextmanager
     async def watching(self, agent: Agent, line: str) -> AsyncIterator[list[str]]:

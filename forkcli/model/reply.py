@@ -8,6 +8,7 @@ from typing import Literal
 from forkcli.protocol.blocks import THINKING, Block, Json, calls_in, clean, clean_json
 from forkcli.protocol.errors import ForkagentError
 from forkcli.protocol.events import DeltaKind
+from forkcli.protocol.limits import check_nesting
 from forkcli.protocol.records import Usage
 
 Trouble = Literal["passing", "unreachable", "busy", "too long", "thinking", "image", "final"]
@@ -120,6 +121,7 @@ class Reply:
 def _arguments(text: str) -> Json:
     try:
         arguments = json.loads(text, parse_constant=str)
+        check_nesting([arguments])  # or the session could not be read again
     except (ValueError, RecursionError):
         arguments = None
     if not isinstance(arguments, dict):

@@ -81,7 +81,7 @@ class Transport:
 
     async def _read_stream(self, response: httpx2.Response, reply: Reply) -> None:
         async for events in _events(response):
-            failure = next((event for event in events if "error" in event), None)
+            failure = next((event for event in events if event.get("error")), None)
             reply.feed(events[: events.index(failure)] if failure else events)
             if failure:
                 raise self._refusal(response, failure)

@@ -60,6 +60,7 @@ class Agent:
     ended_calls: dict[str, ToolEnd] = field(default_factory=dict)
     handover: Message | None = None
     order: MapOrder | None = None
+    ended_order: MapOrder | None = None  # while its tally is the latest message
     reworks: int = 0
     seen: ChainMap[str, str] = field(default_factory=ChainMap)
     changed: set[str] = field(default_factory=set)

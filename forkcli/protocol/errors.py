@@ -21,3 +21,7 @@ class SaveError(ForkagentError):
 
 class ToolError(ForkagentError):
     """A call that cannot be carried out. The text goes back to the model as an error result."""
+
+
+def describe(error: OSError) -> str:
+    return f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}."

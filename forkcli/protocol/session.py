@@ -165,14 +165,14 @@ class Session:
             agent.job, agent.turns, agent.reworks, agent.order = message.id, 0, 0, None
         elif message.kind in ("task", "output"):
             agent.stages_begun += 1
-            agent.order = None
+            agent.ended_order, agent.order = agent.order, None
         elif message.kind == "notice":
             agent.new_role = None
         elif message.kind == "rework":
             agent.reworks += 1
 
     def _move(self, agent: Agent, head: Message | None) -> None:
-        agent.head, agent.handover = head, None
+        agent.head, agent.handover, agent.ended_order = head, None, None
         agent.started_calls.clear()
         agent.ended_calls.clear()
 

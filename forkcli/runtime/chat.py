@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from forkcli.kernel.forks import Plan
 from forkcli.kernel.kernel import Kernel
 from forkcli.kernel.tool import Call
@@ -14,7 +16,7 @@ from forkcli.protocol.agent import Agent, Bill
 from forkcli.protocol.blocks import Block, clean, text_block
 from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.events import Listener, Note
-from forkcli.protocol.records import MAIN, USER, Exec, Item, Mail, MapOrder, Message, State, Terms, Usage
+from forkcli.protocol.records import MAIN, USER, Exec, Item, Mail, MapOrder, Message, State, Status, Terms, Usage, now
 from forkcli.runtime import timeline
 from forkcli.runtime.attachments import attachments
 from forkcli.runtime.equipment import Equipment
@@ -83,7 +85,17 @@ class Chat:
     def unfinished(self) -> bool:
         main, last = self.session.main, self.session.last_word(self.session.main)
         owed = last and (last.kind not in ("reply", "output") or last.cut or last.calls)
-        return not main.live and bool(owed or main.order or main.uncollected)
+        return not main.live and bool(owed or self.open_order or main.uncollected)
+
+    @property
+    def open_order(self) -> MapOrder | None:
+        """The user's map, if it was cut off or has items that failed."""
+        main = self.session.main
+        return main.order or (main.ended_order if self._failed_items() else None)
+
+    def _failed_items(self) -> list[Agent]:
+        order = self.session.main.ended_order
+        return [item for item in self.session.broods[MAIN, order.id] if item.status == "failed"] if order else []
 
     def listen(self, listener: Listener) -> Callable[[], None]:
         return self._journal.listen(listener)
@@ -109,6 +121,10 @@ class Chat:
         if self._preparing:
             self._held.append(self.go_on)
         elif self.unfinished:
+            if (order := self.open_order) and not self.session.main.order:
+                self._journal.emit(replace(order, time=now()))
+                for item in self._failed_items():
+                    self._journal.emit(Status(agent=item.id, status="interrupted", reason="It is tried again."))
             self._table.start(self.session.main, resume=True)
 
     def map(self, items: Sequence[Item], terms: Terms) -> None:

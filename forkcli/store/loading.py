@@ -2,12 +2,18 @@
 
 from pathlib import Path
 
+from forkcli.protocol.errors import BadInputError
 from forkcli.store import reader
 from forkcli.store.reader import Saved
 
 
 def is_own(path: Path) -> bool:
     return reader.starts_a_session(reader.read_bytes(path, reader.HEAD_BYTES))
+
+
+def refuse_to_overwrite(path: Path) -> None:
+    if path.is_file() and is_own(path):
+        raise BadInputError(f"{path} is a session, which this would overwrite. Name another file.")
 
 
 def load(path: Path) -> Saved:

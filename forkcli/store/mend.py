@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from forkcli.protocol import setups, wording
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import Block, result_block, text_block
+from forkcli.protocol.limits import MAX_AGENT_DEPTH
 from forkcli.protocol.records import MAIN, Born, Header, Message, Record, Switch
 from forkcli.protocol.session import Session
 from forkcli.store import shapes
-from forkcli.store.limits import MAX_AGENT_DEPTH
 
 # Both end up in file names.
 _AGENT_ID = re.compile(rf"main|[0-9]{{1,9}}(\.[0-9]{{1,9}}){{0,{MAX_AGENT_DEPTH - 1}}}")

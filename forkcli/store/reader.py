@@ -13,9 +13,9 @@ import msgspec
 
 from forkcli.protocol.blocks import clean_json
 from forkcli.protocol.errors import BadInputError
+from forkcli.protocol.limits import MAX_BYTES, MAX_NESTING
 from forkcli.protocol.records import FORMAT, Header, Record
 from forkcli.protocol.session import Session
-from forkcli.store.limits import MAX_BYTES, MAX_NESTING
 from forkcli.store.mend import Mender
 
 HEAD_BYTES = 1 << 16  # enough to tell a session from another program's file

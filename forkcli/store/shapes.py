@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 
 from forkcli.protocol.blocks import Block
+from forkcli.protocol.limits import MAX_NUMBER, check_nesting
 from forkcli.protocol.records import Charge, Mail, MapOrder, Message, Record, Setup, ToolEnd
-from forkcli.store.limits import MAX_NUMBER, check_nesting
 
 _is_name = re.compile(r"[a-zA-Z0-9_-]+").fullmatch
 _NESTED = frozenset({dict, list})

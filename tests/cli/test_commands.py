@@ -1,4 +1,5 @@
 import json
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -7,6 +8,7 @@ import pytest
 
 from forkcli import config
 from tests.support import Reply, call, filler, tasks
+from tests.support.desk import PROGRAM
 
 
 @pytest.fixture
@@ -135,3 +137,10 @@ def test_the_run_script_works_in_the_callers_folder(desk, source):
     script = Path(__file__).parents[2] / "scripts" / "run"
     done = subprocess.run([script, "show", "--json"], cwd=desk.work, env=desk.env, capture_output=True, check=True)
     assert json.loads(done.stdout)["id"] == source.stem
+
+
+@pytest.mark.parametrize(("redirected", "code"), [("run - <&-", 2), ("chat <&-", 0), ("run Hello >/dev/full", 1)])
+def test_a_closed_or_full_stream_is_no_bug(desk, redirected, code):
+    line = f"{shlex.join(PROGRAM)} {redirected}"
+    done = subprocess.run(line, shell=True, cwd=desk.work, env=desk.env, capture_output=True, text=True)
+    assert done.returncode == code and "Error" not in done.stderr

@@ -111,3 +111,10 @@ async def test_an_import_that_is_many_windows_long_and_cost_much_elsewhere_goes_
     outcome = await desk.ask(None, desk.work / "talk.json")
     assert (outcome.status, outcome.text) == ("done", "END")
     assert [request.path[-1].tokens < 15_000 for request in desk.api.requests] == [True, True]
+
+
+async def test_a_first_prompt_that_is_too_long_does_not_hold_up_the_next(desk):
+    with_window(desk, 20_000)
+    first = await desk.ask(filler(40_000))
+    assert first.status == "failed" and "send less" in first.reason
+    assert (await desk.ask("TASK-next", first.session)).status == "done"

@@ -95,3 +95,32 @@ def test_a_map_forks_from_a_session_and_goes_on_once_its_budget_is_raised(desk):
     finished = desk.cli("run", "-c")
     assert finished.code == 0 and [row["status"] for row in finished.events] == ["done", "done"]
     assert all(request.extends(desk.api.asked[0]) for request in desk.of("TASK-item"))
+
+
+def test_going_on_with_a_map_that_has_ended_tries_only_its_failed_items(desk):
+    desk.write({"items.txt": "1\n2\n3\n"})
+    desk.script(part=[lambda _, n: Reply(status=401) if n == 2 else call("write_file", path=f"{n}.txt", content="x")])
+    flags = "--items", "items.txt", "--out", desk.root / "out", "--workspace", "isolated"
+    assert desk.cli("map", "TASK-part-{item}", *flags).code == 1  # and nobody approves the merge of 1 and 3
+    asked = len(desk.api.asked)
+    desk.script(part=["Mended."])
+    assert desk.cli("run", "-c", "--yes").code == 0
+    rows = [json.loads(line) for line in (desk.root / "out").read_text().splitlines()]
+    assert [(row["item"], row["status"]) for row in rows] == [(n, "done") for n in "123"]
+    assert len(desk.api.asked) == asked + 1 and desk.read("1.txt") == desk.read("3.txt") == "x"
+    assert "Nothing in this session was cut off" in desk.cli("run", "-c").err
+
+
+def test_an_item_too_long_for_a_command_fails_alone(desk):
+    desk.write({"items.txt": "x" * 3_000_000 + "\nshort\n"})
+    run = desk.cli("map", "!echo {item}", "--items", "items.txt", "--out", "-")
+    long, short = run.events
+    assert (run.code, long["status"], short["message"]) == (1, "failed", "short") and "too long" in long["message"]
+
+
+def test_no_output_overwrites_a_session(desk):
+    desk.write({"items.txt": "1\n"})
+    first, second = (Path(desk.run("TASK-main")["session"]) for _ in range(2))
+    before = first.read_bytes()
+    assert desk.cli("map", "{item}", "--items", "items.txt", "--out", first).code == 2
+    assert desk.cli("export", second, "-o", first).code == 2 and first.read_bytes() == before

@@ -4,9 +4,9 @@ import base64
 import re
 
 from forkcli.images import image_block
+from forkcli.protocol import limits
 from forkcli.protocol.blocks import Block, text_block, text_of
 from forkcli.protocol.errors import ToolError
-from forkcli.store import limits
 from forkcli.store.importers.loose import key, mapping, objects, parts, string, words
 from forkcli.store.importers.transcript import Losses
 

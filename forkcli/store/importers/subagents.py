@@ -7,10 +7,10 @@ from pathlib import Path
 
 from forkcli.protocol.blocks import Json
 from forkcli.protocol.errors import BadInputError
+from forkcli.protocol.limits import MAX_AGENT_DEPTH
 from forkcli.store.importers.loose import key, mapping, objects, string, words
 from forkcli.store.importers.transcript import Losses, Transcript
 from forkcli.store.importers.values import values_in
-from forkcli.store.limits import MAX_AGENT_DEPTH
 from forkcli.store.reader import decode, read_bytes
 
 _FILES = "agent-*.jsonl"

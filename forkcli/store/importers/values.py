@@ -8,9 +8,9 @@ from collections.abc import Iterator
 
 import msgspec
 
+from forkcli.protocol import limits
 from forkcli.protocol.blocks import Json, clean_json
 from forkcli.protocol.errors import BadInputError
-from forkcli.store import limits
 from forkcli.store.importers.transcript import Losses
 from forkcli.store.reader import decode
 
