@@ -35,7 +35,7 @@ EDIT = "Replace `old` with `new` in a file. `old` must match exactly, without th
 
 class ReadArguments(Arguments):
     path: str
-    offset: Annotated[int, Meta(ge=0, description="The first line")] = 1
+    offset: Annotated[int, Meta(ge=0, le=10**12, description="The first line")] = 1
     limit: Annotated[int, Meta(ge=1, description="How many lines")] = SHOWN_LINES
     column: Annotated[int, Meta(ge=0, description="Characters to skip in the first line, if it is very long")] = 0
 

@@ -73,13 +73,18 @@ class WebTools:
                     raise ToolError(f"{url} cannot be fetched: {str(error) or 'it timed out'}.") from None
                 if not response.has_redirect_location:
                     break
-                url = urljoin(url, response.headers["location"])
+                url = _joined(url, response.headers["location"])
                 await self._permit_fetch(call, FetchArguments(url))
             else:
                 raise ToolError(f"{given.url} redirects more than {MOST_REDIRECTS} times.")
         if response.is_error:
             raise ToolError(f"{url} answered {response.status_code} {response.reason_phrase}.")
-        content = await asyncio.to_thread(_readable, data, response)
+        try:
+            content = await asyncio.to_thread(_readable, data, response)
+        except ToolError:
+            raise
+        except Exception as error:  # a stranger's page or PDF can fail anywhere in a parser
+            raise ToolError(f"What {url} sent cannot be read: {str(error)[:300]}") from None
         return Result(self._kernel.kept.shorten(content, "page", *_SHOWN) if isinstance(content, str) else content)
 
     async def _permit_search(self, call: Call, given: SearchArguments) -> None:
@@ -123,6 +128,14 @@ async def _download(client: "httpx2.AsyncClient", url: str) -> "tuple[httpx2.Res
     return response, bytes(data)
 
 
+def _joined(page: str, link: str) -> str:
+    """A link that is malformed stays as it is."""
+    try:
+        return urljoin(page, link)
+    except ValueError:
+        return link
+
+
 def _readable(data: bytes, response: "httpx2.Response") -> str | list[Block]:
     kind = response.headers.get("content-type", "").partition(";")[0].strip().lower()
     if data.startswith(b"%PDF"):
@@ -144,10 +157,10 @@ def _markdown(data: bytes, response: "httpx2.Response") -> str:
     for clutter in page(["script", "style", "noscript", "svg", "template", "nav"]):
         clutter.decompose()
     for link in page("a", href=True):
-        link["href"] = str(response.url.join(str(link["href"]))) if str(link["href"]).isprintable() else ""
+        link["href"] = _joined(str(response.url), str(link["href"]))
     try:
         return str(MarkdownConverter(heading_style="ATX", strip=["img"]).convert_soup(page)).strip()
-    except RecursionError:
+    except (RecursionError, ValueError):
         return page.get_text("\n", strip=True)
 
 
@@ -155,10 +168,7 @@ def _pdf_text(data: bytes) -> str:
     import pypdf
 
     logging.getLogger("pypdf").setLevel(logging.CRITICAL)  # its warnings would land on the screen
-    try:
-        pages = [page.extract_text() for page in pypdf.PdfReader(io.BytesIO(data)).pages]
-    except Exception as error:  # a damaged file can fail anywhere in the parser
-        raise ToolError(f"The PDF cannot be read: {error}.") from None
+    pages = [page.extract_text() for page in pypdf.PdfReader(io.BytesIO(data)).pages]
     if not any(map(str.strip, pages)):
         raise ToolError("The PDF holds no text; it may be a scan.")
     return "\n\n".join(f"[Page {number}]\n{text}" for number, text in enumerate(pages, 1))

@@ -5,8 +5,9 @@ import json
 import pytest
 import zstandard
 
+from forkcli.protocol import limits
 from forkcli.protocol.errors import BadInputError
-from forkcli.store import limits, loading
+from forkcli.store import loading
 from tests.imports.samples import PROMPT, SAMPLES, Imported, save, use
 
 

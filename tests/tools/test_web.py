@@ -30,6 +30,8 @@ def site():
             "<script>no()</script><h1>Café</h1><a href='/next'>on</a>".encode("latin-1"),
         ),
         "/paper": ("application/pdf", pdf("IN THE PDF")),
+        "/sloppy": ("text/html", b'<a href="http://[oops">one</a> <a href="http://host:port/">two</a>'),
+        "/hostile": ("text/plain; charset=hex", b"zz"),
         "/blob": ("application/zip", b"PK\0\0"),
     }
 
@@ -60,6 +62,13 @@ async def test_pages_and_pdfs_become_text_and_a_redirect_to_another_host_is_aske
     page, paper, blob, gone, away, local = desk.api.asked[1].results
     assert page == f"# Café\n\n[on]({site.url}/next)" and "IN THE PDF" in paper and "binary" in blob and "404" in gone
     assert "web_fetch(localhost)" in away and site.asked.count("/page") == 1 and "http://" in local
+
+
+async def test_a_malformed_page_costs_at_most_that_call(desk, site):
+    desk.script(main=[Reply(calls=[("web_fetch", {"url": site.url + path}) for path in ("/sloppy", "/hostile")])])
+    assert (await desk.ask(yes=True)).status == "done"
+    sloppy, hostile = desk.api.asked[1].results
+    assert sloppy == "[one](http://[oops) [two](http://host:port/)" and "cannot be read" in hostile
 
 
 async def test_siblings_hosts_are_asked_about_together_and_once(desk, site):
