@@ -22,7 +22,7 @@ class Copy:
         self._project, self._snapshots = project, snapshots
         self._state, self._lock = claim(project.state / "copies")
         (files := self._state / "files").mkdir(exist_ok=True)
-        self.checkout = Checkout(snapshots, files, self._state)
+        self.checkout = Checkout(snapshots, files, self._state, self._lock)
         try:
             for leftover in (files / ".git", self._state / "private"):
                 remove(leftover)

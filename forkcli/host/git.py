@@ -24,15 +24,16 @@ def git(
     stdin: bytes = b"",
     fine: tuple[int, ...] = (0,),
     timeout: float | None = None,
+    holding: tuple[int, ...] = (),
 ) -> str:
-    """Its output, with file names decoded as Python decodes them."""
+    """Its output, with file names decoded as Python decodes them. It keeps the locks in `holding`, even if we die."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     try:
         done = subprocess.run(
             # A repository's own settings must not get a program run.
             ["git", "-c", "core.fsmonitor=false", "-c", "core.quotePath=false", *arguments],
             cwd=folder, env={**inherited, "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C", **(variables or {})},
-            input=stdin, capture_output=True, timeout=timeout, check=False, start_new_session=True,
+            input=stdin, capture_output=True, timeout=timeout, check=False, start_new_session=True, pass_fds=holding,
         )  # fmt: skip
     except FileNotFoundError:
         raise GitError("git is not installed." if folder.is_dir() else f"{folder} does not exist.") from None

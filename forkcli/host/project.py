@@ -108,7 +108,7 @@ class Project:
             raise GitError(f"{self.root} is too large to snapshot.")
         self._snapshots.create()
         state, self._lock = claim(self.state / "indexes")
-        checkout = Checkout(self._snapshots, self.root, state)
+        checkout = Checkout(self._snapshots, self.root, state, self._lock)
         checkout.exclude(self.excludes)
         return checkout
 

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from forkcli.host.git import GitError, git, joined, split
 
@@ -104,8 +104,8 @@ class Snapshots:
 class Checkout:
     """A folder of files, and the index that remembers their sizes and times."""
 
-    def __init__(self, snapshots: Snapshots, files: Path, state: Path) -> None:
-        self.files, self._snapshots, self._state = files, snapshots, state
+    def __init__(self, snapshots: Snapshots, files: Path, state: Path, lock: IO[bytes]) -> None:
+        self.files, self._snapshots, self._state, self._lock = files, snapshots, state, lock
         self._tree = ""
         # We hold the state folder's lock, so one of git's own was left by a crash.
         (state / "index.lock").unlink(missing_ok=True)
@@ -115,7 +115,8 @@ class Checkout:
             "GIT_WORK_TREE": str(self.files), "GIT_INDEX_FILE": str(self._state / "index"), "GIT_CONFIG_COUNT": "1",
             "GIT_CONFIG_KEY_0": "core.excludesFile", "GIT_CONFIG_VALUE_0": str(self._state / "exclude"),
         }  # fmt: skip
-        return self._snapshots.git(*arguments, folder=self.files, variables=variables, **options)
+        held = (self._lock.fileno(),)  # git outlives a kill -9 of ours, and nobody may take the folder until it ends
+        return self._snapshots.git(*arguments, folder=self.files, variables=variables, holding=held, **options)
 
     def exclude(self, patterns: str) -> None:
         (self._state / "exclude").write_text(patterns, "utf-8", "surrogateescape")

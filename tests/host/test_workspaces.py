@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -355,3 +356,25 @@ async def test_git_in_a_copy_reads_submodules_filters_and_sha256_as_the_users_do
     desk.script(main=[isolated("TASK-part")], part=[call("bash", command=look)])
     await desk.ask(yes=True)
     assert desk.of("TASK-part")[1].results == [" M b.txt\nStart .\nStart library"]
+
+
+def test_a_copy_stays_taken_while_the_git_of_a_killed_run_still_writes_to_it(desk):
+    (desk.root / "bin").mkdir()
+    (slow := desk.root / "bin/git").write_text(
+        f'#!/bin/sh\ncase "$*" in *--reset*) touch {desk.root}/began\n'
+        f"while [ ! -e {desk.root}/go ]; do sleep 0.05; done ;; esac\n"
+        f'exec {shutil.which("git")} "$@"\n'
+    )
+    slow.chmod(0o755)
+    desk.env["PATH"] = f"{slow.parent}:{desk.env['PATH']}"
+    desk.script(main=[isolated("TASK-part")], part=[call("write_file", path="a", content="a")])
+    run = desk.start("run", "TASK-main", "--yes")
+    try:
+        wait_for((desk.root / "began").exists)
+        run.kill()
+        run.wait()
+        (copy,) = desk.home.glob("forkagent/projects/*/copies/*")
+        assert project.try_lock(copy) is None
+    finally:
+        (desk.root / "go").touch()
+    wait_for(lambda: (lock := project.try_lock(copy)) and not lock.close())
