@@ -65,7 +65,7 @@ class Repl:
         handler, approvals = loop.get_exception_handler(), self.runtime.approvals
         loop.set_exception_handler(self._mishap)
         on_change, approvals.on_change = approvals.on_change, self.screen.refresh
-        lines.write(sys.stdout, lines.fold(self._banner(), lines.width_of(sys.stdout)))
+        lines.write(sys.stdout, self._banner(lines.width_of(sys.stdout)))
         self._attach()
         try:
             async with self.screen.shown() as running:
@@ -91,8 +91,7 @@ class Repl:
         left, self.chat = self.view.transcript, chat
         self.view, self.selection.agent = View(chat.session), None
         self.view.transcript.follow(left)
-        banner = self._banner()
-        self.view.transcript.insert(lambda width: [Text(), *lines.fold(banner, width)])
+        self.view.transcript.insert(lambda width: [Text(), *self._banner(width)])
         self._attach()
 
     def print(self, part: Part) -> None:
@@ -181,8 +180,9 @@ class Repl:
         if self.chat.unfinished:
             self.tell("Some work was cut off. /continue finishes it.")
 
-    def _banner(self) -> Text:
-        return Text.assemble(("  ◆ ", ACCENT), ("forkagent", "bold"), "  ", one_line(self.chat.banner))
+    def _banner(self, width: int) -> list[Text]:
+        name = Text.assemble(("  ◆ ", ACCENT), ("forkagent", "bold"), "  ")
+        return lines.hang(name, lines.wrap(one_line(self.chat.banner), width - name.cell_len))
 
     def _hear(self, event: Event) -> None:
         self.view.apply(event)

@@ -57,7 +57,7 @@ DEFAULT = LocalModel(
 )
 TINY = LocalModel(
     name="local:tiny",
-    description="SmolLM2-135M on this machine, for a first look: it only forks and calculates",
+    description="SmolLM2-135M, for a first look: it only forks and calculates",
     repo="HuggingFaceTB/SmolLM2-135M-Instruct",
     file="forkagent/SmolLM2-135M-Instruct-Q8_0.gguf",
     download_bytes=271_000_000,
