@@ -18,9 +18,9 @@ _GUARDED = {".git", config.PROJECT_FOLDER, ".mcp.json"}
 
 # The whole of the shell's language that a rule can approve: plain and quoted words, joined by && || | and ;.
 # Anything else (expansions, redirections to files, subshells, here-documents, line breaks) is asked about.
-_WORD = r"""(?:[\w@%+=:,./*?^-]|'[^']*'|"[^"$`\\!]*")++"""
+_WORD = r"""(?:[\w@%+=:,./*?^-]|'[^']*'|"[^"$`\\!]*")+"""
 _HARMLESS_REDIRECTION = r"(?:2>&1|[12&]?> ?/dev/null)(?![^\s;|&])"
-_SIMPLE = rf"{_WORD}(?:[ \t]+(?!{_HARMLESS_REDIRECTION}){_WORD})*+"
+_SIMPLE = rf"{_WORD}(?:[ \t]+(?!{_HARMLESS_REDIRECTION}){_WORD})*"
 _STEP = re.compile(rf"[ \t]*({_SIMPLE})(?:[ \t]+{_HARMLESS_REDIRECTION})*[ \t]*(?:&&|\|\||[|;]|\Z)")
 # What follows these is a program or a script, so "always" is offered for the exact command only.
 _RUNS_ANYTHING = re.compile(
