@@ -17,7 +17,8 @@ from forkcli.model.request import Body
 from forkcli.protocol.blocks import Json
 
 _PATH = "/v1/messages"
-_TIMEOUT = httpx2.Timeout(connect=10, read=300, write=300, pool=None)  # `read` is the longest silence in a stream
+# The longest silence before or in a reply. A server on this machine may queue requests and read prompts on a CPU.
+_SILENCE_SECONDS, _LOCAL_SILENCE_SECONDS = 300, 3600
 _TOO_LONG = re.compile(r"prompt is too long|context (window|length|size)|too many tokens", re.IGNORECASE)
 _ADVICE = {
     401: "The key was refused. Check {key}",
@@ -39,13 +40,16 @@ class Transport:
                 self._headers[line.partition(":")[0].strip().lower()] = anthropic.omit
             self._headers["authorization"] = f"Bearer {key}"
         try:
+            here = httpx2.URL(url or "").host in _LOOPBACK
+            silence = _LOCAL_SILENCE_SECONDS if here else _SILENCE_SECONDS
+            timeout = httpx2.Timeout(connect=10, read=silence, write=300, pool=None)
             # The SDK's other HTTP client walks its whole pool for each request, and parses streams in Python.
             http = anthropic.DefaultAioHttpClient(
                 limits=httpx2.Limits(max_connections=0, keepalive_expiry=15),
-                trust_env=httpx2.URL(url or "").host not in _LOOPBACK,  # a proxy cannot reach this machine
+                trust_env=not here,  # a proxy cannot reach this machine
             )
             self._client = anthropic.AsyncAnthropic(
-                base_url=url, api_key=key, http_client=http, timeout=_TIMEOUT, max_retries=0
+                base_url=url, api_key=key, http_client=http, timeout=timeout, max_retries=0
             )
         except (anthropic.AnthropicError, httpx2.InvalidURL, ValueError) as error:
             raise ModelError(f"The API client cannot be set up: {error}") from None
