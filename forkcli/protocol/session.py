@@ -27,6 +27,7 @@ from forkcli.protocol.records import (
     ToolEnd,
     ToolStart,
 )
+from forkcli.protocol.setups import BLANK
 
 CHANNEL_SIZE = 16
 
@@ -63,7 +64,9 @@ class Session:
         self.barriers: dict[str, dict[str, Arrival]] = {}  # who waits at each
         self.released: set[tuple[str, str]] = set()  # the calls that a barrier has let through
         self.snapshots: dict[int, str] = {}  # the files at each message
+        # These, and so the budgets, leave out what another program spent before an import.
         self.charges: list[Charge] = []
+        self.bill = Bill()
         self.next_message_id = 1
         for record in records:
             self.apply(record)
@@ -197,10 +200,11 @@ class Session:
 
     def _charge(self, charge: Charge) -> None:
         agent = self.agents[charge.agent]
-        self.charges.append(charge)
         for bill in (agent.bill, *(each.tree_bill for each in agent.lineage())):
             bill.add(charge)
-        if agent.setup.model:  # what another program spent is no part of a budget here
+        if agent.setup.id != BLANK.id:
+            self.charges.append(charge)
+            self.bill.add(charge)
             self.jobs[agent.job].bill.add(charge)
 
     def _status(self, status: Status) -> None:

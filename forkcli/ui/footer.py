@@ -21,7 +21,7 @@ def footer(session: Session, mode: Mode, window: int) -> Text:
         if window and (used := context_used(session)):
             style = HEED if used > CROWDED * window else QUIET
             facts.append(styled(f"{figures.share(used / window)} context", style))
-        usage, cost = main.tree_bill.usage, main.tree_bill.cost_usd
+        usage, cost = session.bill.usage, session.bill.cost_usd
         if usage.prompt_tokens:
             facts.append(styled("cost unknown" if cost is None else figures.dollars(cost), QUIET))
             facts.append(styled(f"{figures.share(usage.cached_share)} cached", QUIET))

@@ -85,7 +85,7 @@ class Monitor:
             live = self._view.live(width, height, time.time())
         else:
             live = [Text(), *numbered(None, self._branches(width - GUTTER, height - 2, time.time()))]
-        costs = [chat.session.main.tree_bill.cost_usd for chat in self._chats]
+        costs = [chat.session.bill.cost_usd for chat in self._chats]
         spent = "" if None in costs or not any(costs) else f" · {figures.dollars(sum(filter(None, costs)))} so far"
         keys = hints(("esc" if self._keys else "ctrl+c", "stop")) + styled(spent, QUIET)
         return Frame([*live, *question], numbered(None, [keys]), moving=True)
