@@ -31,10 +31,10 @@ def read_items(path: Path, fields: Collection[str]) -> list[Item]:
     columns = set(map(key, fields)) - _BUILT_IN
     items: list[Item] | None = None
     if suffix in (".json", ".jsonl", ".ndjson"):
-        items = _from_json(text, path)
+        items = _from_json(text, path, columns)
     elif text.lstrip().startswith(("[", "{")) and suffix not in (".csv", ".tsv"):
         try:
-            items = _from_json(text, path)
+            items = _from_json(text, path, columns)
         except BadInputError:
             items = None  # such as lines that start with a [tag]
     if items is None and (columns or suffix in (".csv", ".tsv")):
@@ -63,9 +63,16 @@ def _text(path: Path) -> str:
     return text.rstrip("\x1a")
 
 
-def _from_json(text: str, path: Path) -> list[Item]:
-    """One value or many. Numbers keep their spelling."""
-    decoder, values, position = json.JSONDecoder(), [], 0
+class _Decimal(float):
+    """Keeps its spelling, so that version 3.10 does not become 3.1."""
+
+    def __init__(self, spelling: str) -> None:
+        self.spelling = spelling
+
+
+def _from_json(text: str, path: Path, columns: set[str]) -> list[Item]:
+    """One value or many."""
+    decoder, values, position = json.JSONDecoder(parse_float=_Decimal), [], 0
     spaces = re.compile(r"[\s\ufeff]*")
     try:
         while (position := spaces.match(text, position).end()) < len(text):  # type: ignore[union-attr]
@@ -75,8 +82,10 @@ def _from_json(text: str, path: Path) -> list[Item]:
         raise BadInputError(f"{path}, line {error.lineno}: this is not JSON ({error.msg}).") from None
     except (RecursionError, ValueError):
         raise BadInputError(f"{path} is nested too deeply, or holds a number that is too long.") from None
-    if len(values) == 1 and isinstance(values[0], dict) and [type(each) for each in values[0].values()] == [list]:
-        values = list(values[0].values())  # {"items": […]}
+    if len(values) == 1 and isinstance(whole := values[0], dict) and path.suffix.lower() not in (".jsonl", ".ndjson"):
+        lists = [each for each in whole.values() if isinstance(each, list)]
+        if len(lists) == 1 and not (columns and columns <= set(map(key, whole))):  # {"count": 2, "items": […]}
+            values = lists
     if len(values) == 1 and isinstance(values[0], list):
         values = values[0]
     return [
@@ -87,6 +96,8 @@ def _from_json(text: str, path: Path) -> list[Item]:
 
 
 def _spelling(value: object) -> str:
+    if isinstance(value, _Decimal):
+        return value.spelling
     return "" if value is None else clean(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
 
 

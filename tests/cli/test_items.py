@@ -58,3 +58,16 @@ def test_plain_items(tmp_path, name, content, items):
 def test_a_fault_is_named(tmp_path, name, content, said):
     with pytest.raises(BadInputError, match=said):
         read(tmp_path, name, content, ["name"])
+
+
+@pytest.mark.parametrize(
+    ("text", "field", "items"),
+    [
+        ('[3.10, {"v": 1e3}]', "item", ["3.10", {"v": "1e3"}]),
+        ('{"count": 2, "rows": [{"n": "a"}, {"n": "b"}]}', "n", [{"n": "a"}, {"n": "b"}]),
+        ('{"name": "a", "tags": ["x"]}', "name", [{"name": "a", "tags": '["x"]'}]),
+    ],
+)
+def test_json_keeps_its_numbers_and_may_wrap_its_list(tmp_path, text, field, items):
+    (path := tmp_path / "items.json").write_text(text)
+    assert read_items(path, [field]) == items
