@@ -144,3 +144,14 @@ def test_a_closed_or_full_stream_is_no_bug(desk, redirected, code):
     line = f"{shlex.join(PROGRAM)} {redirected}"
     done = subprocess.run(line, shell=True, cwd=desk.work, env=desk.env, capture_output=True, text=True)
     assert done.returncode == code and "Error" not in done.stderr
+
+
+def test_bash_completes_commands_and_sessions(desk):
+    session = Path(desk.run("TASK-main")["session"]).stem
+    script = f"""
+        eval "$(_FORKAGENT_COMPLETE=source_bash forkagent)"
+        offer() {{ COMP_WORDS=(forkagent "$@"); COMP_CWORD=$#; _forkagent_completion forkagent; echo $COMPREPLY; }}
+        offer repl; offer show {session[:2]}
+    """
+    env = desk.env | {"PATH": f"{Path(sys.executable).parent}:{desk.env['PATH']}"}
+    assert subprocess.check_output(["bash", "-c", script], env=env, text=True).split() == ["replay", session]
