@@ -7,6 +7,7 @@ import os
 import re
 import sys
 import termios
+import threading
 from pathlib import Path
 
 import pytest
@@ -23,7 +24,10 @@ class User:
         self._seen = 0
 
     def read(self):
-        self.raw += os.read(self._terminal, 1 << 16)
+        """In a thread, since a frame that fills the terminal's buffer holds up the event loop until it is read."""
+        with contextlib.suppress(OSError):  # the other end was closed
+            while data := os.read(self._terminal, 1 << 16):
+                self.raw += data
 
     def press(self, keys):
         os.write(self._terminal, keys.encode())
@@ -60,14 +64,12 @@ def sit(desk, monkeypatch):
     async def sit(**options):
         outer, inner = os.openpty()
         termios.tcsetwinsize(inner, (40, 120))
-        os.set_blocking(outer, False)
-        loop = asyncio.get_running_loop()
         with os.fdopen(inner) as stdin, os.fdopen(os.dup(inner), "w") as stdout, monkeypatch.context() as patch:
             patch.setattr(sys, "stdin", stdin)
             patch.setattr(sys, "stdout", stdout)
             async with desk.chat(attended=True, can_ask=True, **options) as chat:
                 user = User(Repl(desk.opened, chat), outer)
-                loop.add_reader(outer, user.read)
+                (reader := threading.Thread(target=user.read, daemon=True)).start()
                 running = asyncio.create_task(user.repl.run(None))
                 try:
                     await user.see("─" * 20)
@@ -76,7 +78,7 @@ def sit(desk, monkeypatch):
                 finally:
                     user.repl.screen.close()
                     await running
-                    loop.remove_reader(outer)
+        reader.join()
         os.close(outer)
 
     return sit
@@ -235,3 +237,10 @@ async def test_export_writes_the_format_that_the_name_asks_for(desk, sit):
         await user.enter("/export my notes.md", "Wrote")
         await user.enter("/export a.pdf", "End it in .html")
     assert "finished" in desk.read(f"{desk.session.header.id}.html") and "### 2. Reply" in desk.read("my notes.md")
+
+
+async def test_a_frame_larger_than_the_terminals_buffer_arrives_whole(desk, sit):
+    desk.script(main=[Reply(filler(30_000) + "finished", deltas=1)])
+    async with sit() as user:
+        await user.turn("TASK-main", "finished")
+    assert user.raw.count(b"Line 002000 ") == 1
