@@ -12,6 +12,8 @@ from pathlib import Path
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
+from forkcli.host.git import GitError, git, split
+
 MOST_FILES = 50_000
 MOST_OFFERS = 50
 STALE_SECONDS = 10
@@ -53,14 +55,12 @@ class Completions(Completer):
 
 def project_files(folder: Path) -> list[str]:
     """The files that git does not ignore or, outside a repository, those that are not hidden."""
-    # A repository's own settings may name a monitor, which git would run.
-    command = ["git", "-c", "core.fsmonitor=false", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
     try:
-        listing = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=3)
-        names: Iterable[str] = os.fsdecode(listing.stdout).split("\0") if listing.stdout else _walk(folder)
-    except (OSError, subprocess.TimeoutExpired):
+        listing = git("ls-files", "-z", "--cached", "--others", "--exclude-standard", folder=folder, timeout=3)
+        names: Iterable[str] = split(listing) or _walk(folder)
+    except (GitError, OSError, subprocess.TimeoutExpired):
         names = _walk(folder)
-    return [name for name in itertools.islice(names, MOST_FILES) if name and name.isprintable()]
+    return [name for name in itertools.islice(names, MOST_FILES) if name.isprintable()]
 
 
 def _walk(folder: Path) -> Iterator[str]:
