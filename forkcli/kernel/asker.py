@@ -64,7 +64,9 @@ class Asker:
         for attempt in itertools.count(1):
             route = await self._routes.open(model)
             try:
-                return await send(route)
+                sent = await send(route)
+                route.throttle.succeeded()
+                return sent
             except ModelError as error:
                 if attempt >= ATTEMPTS.get(error.trouble, 0) or (error.retry_after or 0) > LONGEST_RETRY_AFTER:
                     raise
@@ -90,7 +92,6 @@ class Asker:
                     reply = await self._send(agent, route, history, body, lease, purpose)
         finally:
             lease.release()
-        route.throttle.succeeded()
         return Answer(reply, started, max_tokens < room)
 
     async def refresh(self, agent: Agent, route: Route, history: History) -> None:
