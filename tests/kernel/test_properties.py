@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from forkcli.protocol.records import LIVE, Charge, Status
 from forkcli.store import reader
 from tests.support import Desk, Reply
+from tests.support.desk import KEY
 
 AGENTS = ["main", "parent", "1", "2", "3", "1.1", "2.1", "9"]
 
@@ -56,7 +57,9 @@ def children_of_this_process():
 
 
 async def run_and_check(desk, prompt, session, concurrency, stop_after=None):
-    tasks, processes, asked = asyncio.all_tasks(), children_of_this_process(), len(desk.api.requests)
+    tasks, processes = asyncio.all_tasks(), children_of_this_process()
+    # A key for each run: a request that the first one cut off may reach the server during the second.
+    key = os.environ["ANTHROPIC_API_KEY"] = f"{KEY}-{'resumed' if session else 'new'}"
     async with desk.chat(session, yes=True, max_agents=12, max_turns=6, concurrency=concurrency) as chat:
         if stop_after is not None:
             chat.listen(
@@ -75,10 +78,12 @@ async def run_and_check(desk, prompt, session, concurrency, stop_after=None):
         assert agent.status not in LIVE and agent.status == desk.session.agents[agent.id].status
         assert agent.status != "done" or not agent.parent or (saved.session.answer(agent) and not agent.uncollected)
     ends = [event for event in desk.events if isinstance(event, Status) and event.status in ("killed", "interrupted")]
-    billed = sum(request.bill.dollars for request in desk.api.requests[asked:])
+    billed = sum(request.bill.dollars for request in desk.api.requests if key in request.headers["authorization"])
     assert outcome.cost_usd == pytest.approx(sum(event.cost_usd for event in desk.events if isinstance(event, Charge)))
-    # A request that is cut off is billed by the server for more than it had reported.
-    assert outcome.cost_usd <= billed + 1e-6 if ends or session else outcome.cost_usd == pytest.approx(billed)
+    if ends:  # a request that is cut off is billed by the server for more than it had reported
+        assert outcome.cost_usd <= billed + 1e-6
+    else:
+        assert outcome.cost_usd == pytest.approx(billed)
     return outcome
 
 
