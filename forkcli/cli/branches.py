@@ -109,6 +109,5 @@ def _trees(session: str | None, name: str) -> tuple[str, str]:
         raise BadInputError(
             f"Agent {name} of that session did not run isolated, so its changes are already in its folder."
         )
-    base = agent.base if agent.unmerged else agent.earlier_base
-    snapshot_store().require(base, agent.tree)
-    return base, agent.tree
+    snapshot_store().require(*agent.last_change)
+    return agent.last_change

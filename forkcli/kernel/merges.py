@@ -26,7 +26,7 @@ class Merges:
         self._approved: set[tuple[str, str]] = set()  # batches, by parent and call
 
     async def changes(self, child: Agent) -> tuple[str, ...]:
-        return tuple(map(clean, await in_thread(self._snapshots.changed, child.base, child.tree)))
+        return tuple(map(clean, await in_thread(self._snapshots.changed, *child.last_change)))
 
     def needs_approval(self, parent: Agent, paths: Sequence[str] = ()) -> bool:
         """For these paths, or by default for any edit in the project's folder."""

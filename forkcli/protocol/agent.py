@@ -66,7 +66,7 @@ class Agent:
     changed: set[str] = field(default_factory=set)
     tree: str = ""  # its files now, if it owns any
     base: str = ""  # what an isolated agent's changes are measured from
-    earlier_base: str = ""  # that, before its last merge
+    merged: tuple[str, str] | None = None  # the `base` and `tree` of its last merge
     bill: Bill = field(default_factory=Bill)
     tree_bill: Bill = field(default_factory=Bill)  # with its descendants'
 
@@ -101,6 +101,11 @@ class Agent:
     @property
     def unmerged(self) -> bool:
         return bool(self.base) and self.tree != self.base
+
+    @property
+    def last_change(self) -> tuple[str, str]:
+        """An isolated agent's files before and after its latest work, whether or not that has been merged."""
+        return self.merged if self.merged and not self.unmerged else (self.base, self.tree)
 
     def lineage(self) -> Iterator["Agent"]:
         """This agent, then its ancestors."""

@@ -135,7 +135,6 @@ class Session:
             role=born.role,
             tree=born.tree,
             base=born.tree,
-            earlier_base=born.tree,
         )
         if parent:
             if born.base is not None:
@@ -252,9 +251,9 @@ class Session:
 
     def _snapshot(self, snapshot: Snapshot) -> None:
         agent = self.agents[snapshot.agent]
-        agent.tree = snapshot.tree
-        if snapshot.base:
-            agent.earlier_base, agent.base = agent.base, snapshot.base
+        if snapshot.base == agent.tree and agent.unmerged:
+            agent.merged = agent.base, agent.tree
+        agent.tree, agent.base = snapshot.tree, snapshot.base or agent.base
         for message in self.back_from(agent.head):
             if snapshot.message is None or message.id < snapshot.message:
                 break

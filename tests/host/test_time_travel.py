@@ -3,7 +3,7 @@ import json
 import pytest
 
 from forkcli.protocol.errors import ForkagentError
-from tests.support import call
+from tests.support import Reply, call
 
 pytestmark = pytest.mark.needs("git", "bwrap")
 
@@ -48,6 +48,20 @@ async def test_a_branch_keeps_its_copy_on_resume_and_a_shared_one_warns_that_the
         path = (await branch.settled()).session
     await desk.ask("TASK-two", path)
     assert [desk.of(task)[1].results for task in ("TASK-one", "TASK-two")] == [["(no output)"], ["b"]]
+
+
+def test_the_diff_of_a_revived_child_holds_none_of_its_parents_changes(desk):
+    desk.script(
+        main=[
+            call("fork", prompts=["TASK-child"], workspace="isolated"),
+            call("write_file", path="parents", content="1"),
+            Reply(calls=[("send", {"to": "1", "message": "Anything else?"}), ("join", {"ids": ["1"]})]),
+        ],
+        child=[call("write_file", path="childs", content="2"), "Done.", "Nothing."],
+    )
+    desk.run("TASK-main", "--yes")
+    patch = desk.cli("diff", "--agent", "1").out
+    assert len(desk.of("TASK-child")) == 3 and "b/childs" in patch and "parents" not in patch
 
 
 async def test_rewinding_keeps_the_old_branch_and_merging_brings_it_in(desk):

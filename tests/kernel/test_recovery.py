@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from forkcli.protocol.records import MAIN, Snapshot
 from forkcli.store import reader
 from tests.support import Reply, call, tasks, wait_for
 
@@ -48,6 +49,44 @@ async def test_a_tree_that_talks_resumes_from_after_any_record(desk):
         ]
         replies = Counter(message.agent for message in session.messages.values() if message.kind == "reply")
         assert [replies[name] for name in "12345"] == [1, 3, 4, 2, 2], kept
+
+
+@pytest.mark.needs("git", "bwrap")
+async def test_isolated_children_lose_and_repeat_no_change_after_any_record(desk):
+    def until_known(reply):
+        return [reply, lambda request, _: reply if "unknown" in request.results[0] else "finished"]
+
+    def note_files(event):
+        if isinstance(event, Snapshot) and event.agent == MAIN:
+            folders[event.tree] = files()
+
+    def files():
+        return {name: desk.read(name) for name in "ab"}
+
+    folders = {}
+    desk.write({"a": "old\n", "b": "old\n"})
+    desk.script(
+        main=[call("fork", prompts=["TASK-editor", "TASK-runner"], workspace="isolated")],
+        editor=until_known(call("edit_file", path="a", old="old", new="new")),
+        runner=until_known(call("bash", command="grep new b || echo new >> b")),
+    )
+    async with desk.chat(yes=True) as chat:
+        chat.listen(note_files)
+        chat.say("TASK-main")
+        await chat.settled()
+    records = json.loads(chat.path.read_bytes())
+    trees = [record["tree"] if record["type"] == "snapshot" and record["agent"] == MAIN else "" for record in records]
+    first = next(place for place, record in enumerate(records) if record["type"] == "agent")
+    for kept in range(first, len(records)):
+        # A merge reaches the folder before its record reaches the file.
+        recorded = [*filter(None, trees[:kept])][-1:]
+        for tree in filter(None, [*recorded, trees[kept]]):
+            desk.write(folders[tree])
+            (path := desk.root / f"{kept}.json").write_text(json.dumps(records[:kept]))
+            await desk.ask(None, path, yes=True)
+            assert files() == {"a": "new\n", "b": "old\nnew\n"}, kept
+            children = [agent for agent in reader.read(path).session.agents.values() if agent.parent]
+            assert [(child.status, *child.last.files) for child in children] == [("done", "a"), ("done", "b")], kept
 
 
 def test_after_kill_9_nothing_finished_runs_again_and_no_command_lives_on(desk):
