@@ -43,10 +43,8 @@ class Order:
     ) -> Self:
         if not all(stage.removeprefix("!").strip() for stage in stages):
             raise BadInputError("A template is empty. Say what to do with each {item}.")
-        if out and out.is_file():
-            loading.refuse_to_overwrite(out)
-            if any(each.exists() and out.samefile(each) for each in (path, Path(session or ""))):
-                raise BadInputError("--out names a file that the map reads, and would overwrite it.")
+        if out:
+            loading.refuse_to_overwrite(out, path, Path(session or ""))
         fields = [name for stage in stages for name in templates.fields_in(stage)]
         items = read_items(path, fields)
         for number, item in enumerate(items, 1):

@@ -33,9 +33,7 @@ def write(
     source: Path, path: Path, kind: Format | None = None, agent: str = MAIN, records: Sequence[Record] = ()
 ) -> None:
     """With no `kind`, the file's ending names it. `records` are those of `source`, if it was already read."""
-    if path.exists() and path.samefile(source):
-        raise BadInputError(f"{path} is the session's own file. Name another.")
-    loading.refuse_to_overwrite(path)
+    loading.refuse_to_overwrite(path, source)
     if not (kind := kind or _ENDINGS.get(path.suffix.lower())):
         raise BadInputError(f"{path.name} does not say which format is meant. End it in .html, .md or .json.")
     text = render(records or loading.load(source).records, kind, agent)

@@ -11,8 +11,12 @@ def is_own(path: Path) -> bool:
     return reader.starts_a_session(reader.read_bytes(path, reader.HEAD_BYTES))
 
 
-def refuse_to_overwrite(path: Path) -> None:
-    if path.is_file() and is_own(path):
+def refuse_to_overwrite(path: Path, *inputs: Path) -> None:
+    if not path.is_file():
+        return
+    if any(each.exists() and path.samefile(each) for each in inputs):
+        raise BadInputError(f"{path} is what this command reads, and would be overwritten. Name another file.")
+    if is_own(path):
         raise BadInputError(f"{path} is a session, which this would overwrite. Name another file.")
 
 

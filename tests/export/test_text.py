@@ -47,7 +47,10 @@ def test_a_transcript_becomes_a_valid_request_with_no_import(tmp_path):
     rules.check(json.loads(rendered(save(tmp_path / "talk", SAMPLES["codex"][:4]), "anthropic")))
 
 
-@pytest.mark.parametrize("name, said", [("a.pdf", "which format"), ("no/a.md", "cannot be written"), ("t.json", "own")])
+@pytest.mark.parametrize(
+    "name, said",
+    [("a.pdf", "which format"), ("no/a.md", "cannot be written"), ("t.json", "is what this command reads")],
+)
 def test_a_bad_target_is_refused(tmp_path, name, said):
     before = (source := save(tmp_path / "t.json", SAMPLES["openai"])).read_bytes()
     with pytest.raises(BadInputError, match=said):

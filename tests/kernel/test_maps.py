@@ -118,9 +118,11 @@ def test_an_item_too_long_for_a_command_fails_alone(desk):
     assert (run.code, long["status"], short["message"]) == (1, "failed", "short") and "too long" in long["message"]
 
 
-def test_no_output_overwrites_a_session(desk):
+def test_no_output_overwrites_a_session_or_an_input(desk):
     desk.write({"items.txt": "1\n"})
     first, second = (Path(desk.run("TASK-main")["session"]) for _ in range(2))
     before = first.read_bytes()
     assert desk.cli("map", "{item}", "--items", "items.txt", "--out", first).code == 2
     assert desk.cli("export", second, "-o", first).code == 2 and first.read_bytes() == before
+    assert desk.cli("map", "{item}", "--items", "items.txt", "--out", "./items.txt").code == 2
+    assert desk.read("items.txt") == "1\n"
