@@ -8,9 +8,9 @@ import tempfile
 import time
 from collections.abc import Awaitable
 
-from forkcli.host.approval import Approvals
-from forkcli.host.machine import Machine
-from forkcli.host.workspace import Isolated
+from forkcli.approval.queue import Approvals
+from forkcli.machine import Machine
+from forkcli.workspace.kinds import Isolated
 from tests.support import Desk
 
 FILES, CHILDREN = 5000, 10

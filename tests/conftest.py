@@ -4,7 +4,7 @@ import shutil
 import pytest
 from hypothesis import HealthCheck, settings
 
-from forkcli.host import sandbox
+from forkcli.sandbox import bubblewrap
 from tests.support import Desk
 
 settings.register_profile(
@@ -16,7 +16,7 @@ settings.load_profile("seeded")
 def pytest_runtest_setup(item):
     """A test that needs a missing program is skipped, except in CI, which installs them all."""
     for program in (name for mark in item.iter_markers("needs") for name in mark.args):
-        if not (sandbox.works() if program == "bwrap" else shutil.which(program)):
+        if not (bubblewrap.works() if program == "bwrap" else shutil.which(program)):
             (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs a working {program}")
 
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 def diff(session: flags.Session = None, agent: flags.AgentId = "main") -> None:
     """Show the file changes of a branch or child that ran isolated."""
-    from forkcli.host.machine import snapshot_store
+    from forkcli.workspace.snapshots import snapshot_store
 
     base, tree = _trees(session, agent)
     patch = snapshot_store().diff(base, tree, binary=not sys.stdout.isatty())
@@ -42,8 +42,8 @@ def merge(
     markers: Annotated[bool, Option("--markers", help="On a conflict, write markers as git would.")] = False,
 ) -> None:
     """Bring the file changes of a branch or child that ran isolated into this folder."""
-    from forkcli.host.machine import snapshot_store
-    from forkcli.host.project import Project
+    from forkcli.workspace.project import Project
+    from forkcli.workspace.snapshots import snapshot_store
 
     (base, tree), store = _trees(session, agent), snapshot_store()
     with contextlib.closing(Project(Path.cwd(), store)) as project:
@@ -80,8 +80,8 @@ def compare(
 
 
 def _column(name: str) -> dict[str, object]:
-    from forkcli.host.machine import snapshot_store
     from forkcli.protocol.blocks import clean
+    from forkcli.workspace.snapshots import snapshot_store
 
     path, saved = load(name)
     session, store = saved.session, snapshot_store()
@@ -102,7 +102,7 @@ def _column(name: str) -> dict[str, object]:
 
 
 def _trees(session: str | None, name: str) -> tuple[str, str]:
-    from forkcli.host.machine import snapshot_store
+    from forkcli.workspace.snapshots import snapshot_store
 
     agent: Agent = load(session)[1].session.agent(name)
     if not agent.born.tree:

@@ -88,8 +88,8 @@ def list_sessions(
 def remove(sessions: Annotated[list[str], Argument(metavar="SESSION...", help="Paths, ids or names.")]) -> None:
     """Delete sessions, with their snapshots and kept output. Their forks stay whole."""
     from forkcli import config
-    from forkcli.host.housekeeping import forget
     from forkcli.store import index
+    from forkcli.workspace.housekeeping import forget
 
     paths = dict.fromkeys(map(index.find, sessions))
     if shipped := next((path for path in paths if path.is_relative_to(config.examples_folder())), None):

@@ -11,8 +11,8 @@ from forkcli.fleet.job import RECORD, Job
 from forkcli.fleet.limits import JobBudget
 from forkcli.fleet.outbox import Claim, Outbox
 from forkcli.fleet.trees import Trees
-from forkcli.host.machine import Machine
 from forkcli.kernel.kernel import Kernel
+from forkcli.machine import Machine
 from forkcli.protocol.errors import ForkagentError
 from forkcli.protocol.records import MAIN, Item, Status
 from forkcli.protocol.session import Session
@@ -73,7 +73,8 @@ class Attempt:
             try:
                 await kernel.table.settled()
             finally:
-                await kernel.workplaces.leave(session.main)
+                await kernel.commands.stop_background(session.main)
+                kernel.workplaces.leave(session.main)
             await journal.commit()
         return agent.last, session.answer(agent)
 

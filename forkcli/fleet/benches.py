@@ -13,10 +13,10 @@ from forkcli.fleet.attempt import Bench
 from forkcli.fleet.database import Database
 from forkcli.fleet.job import Job
 from forkcli.fleet.trees import Trees
-from forkcli.host.git import GitError, in_thread
-from forkcli.host.machine import Machine
+from forkcli.machine import Machine
 from forkcli.runtime import Runtime
 from forkcli.store import index
+from forkcli.workspace.git import GitError, in_thread
 
 IDLE_SECONDS = 60.0
 

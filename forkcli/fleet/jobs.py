@@ -10,13 +10,13 @@ from forkcli.config import Limits
 from forkcli.fleet import trees
 from forkcli.fleet.database import Database
 from forkcli.fleet.job import CANCELLED, SILENCE, Job, Plan, hash_of, storable
-from forkcli.host.git import GitError, in_thread
 from forkcli.protocol.blocks import Json, clean
 from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.records import Item, Terms
 from forkcli.runtime import Chat, Runtime
 from forkcli.store import branch, index
 from forkcli.store.journal import title_from
+from forkcli.workspace.git import GitError, in_thread
 
 
 async def submit(database: Database, runtime: Runtime, chat: Chat, items: list[Item], terms: Terms) -> str:

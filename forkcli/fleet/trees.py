@@ -3,8 +3,8 @@
 import os
 
 from forkcli.fleet.database import Database
-from forkcli.host.git import GitError, in_thread
-from forkcli.host.snapshots import Snapshots
+from forkcli.workspace.git import GitError, in_thread
+from forkcli.workspace.snapshots import Snapshots
 
 LARGEST_PACK = 256 << 20
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from forkcli.config import Limits
-from forkcli.host.machine import Machine
 from forkcli.kernel.asker import Asker
 from forkcli.kernel.budget import Budget
+from forkcli.kernel.commands import Commands
 from forkcli.kernel.compaction import Compactor
 from forkcli.kernel.forks import Forks
 from forkcli.kernel.keepalive import KeepAlive
@@ -21,6 +21,7 @@ from forkcli.kernel.table import Table
 from forkcli.kernel.tool import Tool
 from forkcli.kernel.turns import Turns
 from forkcli.kernel.workplaces import Workplaces
+from forkcli.machine import Machine
 from forkcli.model.history import Histories
 from forkcli.model.routes import Routes
 from forkcli.protocol.agent import Agent
@@ -55,8 +56,9 @@ class Kernel:
         self.table = table = Table(journal, run, attended=attended)
         self.asker = asker = Asker(journal, routes, budget or Budget(session, limits), table)
         self.compactor = Compactor(journal, routes, histories, asker)
-        self.workplaces = Workplaces(journal, machine, self.kept)
-        self.site = site = Site(journal, table, machine, self.workplaces, self.kept)
+        self.workplaces = Workplaces(journal, machine)
+        self.commands = Commands(journal, machine, self.workplaces, self.kept)
+        self.site = site = Site(journal, table, machine, self.workplaces, self.commands, self.kept)
         reports = Reports(session, routes, self.kept)
         self.rounds = Rounds(journal, table, reports, self.tools)
         self.post = Post(journal, table, reports)

@@ -3,16 +3,16 @@
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
-from forkcli.host import rules
-from forkcli.host.approval import Request
-from forkcli.host.git import GitError, in_thread
-from forkcli.host.machine import Machine
+from forkcli.approval import rules
+from forkcli.approval.queue import Request
 from forkcli.kernel.workplaces import Workplaces
+from forkcli.machine import Machine
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import ToolError
 from forkcli.store.journal import Journal
 from forkcli.store.kept import Kept
+from forkcli.workspace.git import GitError, in_thread
 
 Conflicts = dict[Agent, tuple[str, ...]]
 _TRIES = 3

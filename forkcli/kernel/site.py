@@ -6,21 +6,22 @@ from collections.abc import AsyncIterator, Sequence
 
 from msgspec.structs import replace
 
-from forkcli.host import sandbox
-from forkcli.host.git import GitError
-from forkcli.host.machine import Machine
-from forkcli.host.shell import Completed
-from forkcli.host.workspace import Isolated, Workspace
 from forkcli.kernel import templates
+from forkcli.kernel.commands import Commands
 from forkcli.kernel.merges import Merges
 from forkcli.kernel.table import Table
 from forkcli.kernel.workplaces import Workplaces
+from forkcli.machine import Machine
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import clean, text_block
 from forkcli.protocol.errors import ToolError
 from forkcli.protocol.records import Status, Terms, Verdict, now
+from forkcli.sandbox import bubblewrap
+from forkcli.sandbox.shell import Completed
 from forkcli.store.journal import Journal
 from forkcli.store.kept import Kept
+from forkcli.workspace.git import GitError
+from forkcli.workspace.kinds import Isolated, Workspace
 
 MOST_REWORKS = 2
 COMMAND_SECONDS = 1800.0
@@ -32,8 +33,11 @@ _NOT_ENFORCED = (
 
 
 class Site:
-    def __init__(self, journal: Journal, table: Table, machine: Machine, workplaces: Workplaces, kept: Kept) -> None:
+    def __init__(
+        self, journal: Journal, table: Table, machine: Machine, workplaces: Workplaces, commands: Commands, kept: Kept
+    ) -> None:
         self._journal, self._table, self._machine, self._places = journal, table, machine, workplaces
+        self._commands = commands
         self.merges = Merges(journal, machine, workplaces, kept)
         self._warned = False
 
@@ -43,7 +47,7 @@ class Site:
             await self.warn_if_unconfined()
         commands = [terms.check, terms.check_merged, *(stage[1:] for stage in terms.stages if stage.startswith("!"))]
         for command in filter(None, commands):
-            await self._places.approve(parent, command, kind=terms.workspace, lasting=True)
+            await self._commands.approve(parent, command, kind=terms.workspace, lasting=True)
         if terms.workspace != "isolated":
             return ""
         tree = brood[0].born.tree if brood else await self._places.snapshot(parent)
@@ -52,7 +56,7 @@ class Site:
         return tree
 
     async def warn_if_unconfined(self) -> None:
-        if not await asyncio.to_thread(sandbox.works) and not self._warned:
+        if not await asyncio.to_thread(bubblewrap.works) and not self._warned:
             self._warned = True
             self._journal.warn(_NOT_ENFORCED)
 
@@ -86,7 +90,8 @@ class Site:
             try:
                 await self._table.stop_descendants(agent)  # some may be at work in its copy
             finally:
-                await self._places.leave(agent)
+                await self._commands.stop_background(agent)
+                self._places.leave(agent)
 
     async def catch_up(self, agent: Agent) -> None:
         """Bring a revived isolated child onto its parent's files as they are now."""
@@ -103,13 +108,13 @@ class Site:
         workspace: Workspace | None = None,
     ) -> Completed:
         """Run one of a batch's commands. It was approved as `shown`, and is asked about again after a resume."""
-        await self._places.approve(agent, shown, kind="isolated" if workspace else "shared", lasting=True)
+        await self._commands.approve(agent, shown, kind="isolated" if workspace else "shared", lasting=True)
         if agent.born.item is not None:
             variables = variables | {"FORKAGENT_ITEM": templates.item_text(agent.born.item)}
         self._table.mark_running(agent)
         await self._journal.commit()
-        command = self._places.command(agent, "")
-        return await self._places.execute(
+        command = self._commands.command(agent, "")
+        return await self._commands.execute(
             agent, command, line, workspace=workspace, stdin=stdin, variables=variables, timeout=COMMAND_SECONDS
         )
 
@@ -194,7 +199,7 @@ class Site:
     def _verdict(self, done: Completed, *, isolated: bool) -> Verdict:
         if done.code:
             return Verdict("failed", done.output[-_REPORTED_OUTPUT:])
-        if isolated and not sandbox.works() and self._machine.project.has_editable_install():
+        if isolated and not bubblewrap.works() and self._machine.project.has_editable_install():
             return Verdict("unverified", "It passed, but an editable install may have made it test the parent's code.")
         return Verdict("passed")
 

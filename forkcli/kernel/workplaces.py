@@ -1,25 +1,18 @@
-"""Each agent's view of the machine: its files, their snapshots, and its commands."""
+"""Each agent's view of the machine: its files and their snapshots."""
 
-import asyncio
 import contextlib
-import errno
 import re
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
-from forkcli.host import rules, sandbox
-from forkcli.host.approval import Request
-from forkcli.host.git import GitError, in_thread
-from forkcli.host.machine import Machine
-from forkcli.host.shell import Command, Completed
-from forkcli.host.workspace import Isolated, Workspace
+from forkcli.machine import Machine
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import ToolError
-from forkcli.protocol.events import ToolOutput
 from forkcli.protocol.records import Snapshot, WorkspaceKind
 from forkcli.store.journal import Journal
-from forkcli.store.kept import Kept
+from forkcli.workspace.git import GitError, in_thread
+from forkcli.workspace.kinds import Isolated, Workspace
 
 
 @dataclass(eq=False)
@@ -31,18 +24,11 @@ class Running:
     others: set[str] = field(default_factory=set)
 
 
-@dataclass
-class Background:
-    command: Command
-    task: asyncio.Task[Completed]
-
-
 class Workplaces:
-    def __init__(self, journal: Journal, machine: Machine, kept: Kept) -> None:
-        self._journal, self._machine, self._kept = journal, machine, kept
+    def __init__(self, journal: Journal, machine: Machine) -> None:
+        self._journal, self._machine = journal, machine
         self._isolated: dict[str, Isolated] = {}
         self._running: set[Running] = set()
-        self.background: dict[str, dict[str, Background]] = {}  # by agent, then by name
         self.no_snapshots = ""  # why, once that is known
 
     def of(self, agent: Agent) -> Workspace:
@@ -61,11 +47,8 @@ class Workplaces:
         """Whether this agent, or a child of that kind, is kept from changing the user's files."""
         return kind != "shared" or self.read_only(agent) or bool(agent.owner.born.tree)
 
-    async def leave(self, agent: Agent) -> None:
-        """Stop the agent's background commands and hand back its copy. Its last snapshot holds its files."""
-        for job in self.background.pop(agent.id, {}).values():
-            job.task.cancel()
-            await asyncio.gather(job.task, return_exceptions=True)
+    def leave(self, agent: Agent) -> None:
+        """Hand back the agent's copy. Its last snapshot holds its files."""
         if isolated := self._isolated.pop(agent.id, None):
             isolated.close()
 
@@ -102,64 +85,6 @@ class Workplaces:
                 running.others.update(paths)
         return tuple(map(clean, paths))
 
-    async def approve(
-        self,
-        agent: Agent,
-        command: str,
-        *,
-        kind: WorkspaceKind = "shared",
-        network: bool = False,
-        lasting: bool = False,
-    ) -> None:
-        """A command in the sandbox needs no approval, unless it wants the network."""
-        if self._machine.approvals.no_commands:
-            raise ToolError(self._machine.approvals.no_commands)
-        confined = self.confined(agent, kind)
-        if confined and await asyncio.to_thread(sandbox.works) and not network:
-            return
-        root = self._machine.project.root
-        if (kind == "isolated" or agent.owner.born.tree) and not sandbox.works() and _names(command, str(root)):
-            raise ToolError(f"Here {root} is your parent's folder, not your copy. Use paths relative to your own.")
-        title = "Run a command with the network" if confined and sandbox.works() else "Run a command"
-        offers = tuple(rules.rules_for_command(command))
-        await self._machine.approvals.require(
-            Request(agent, "bash", (command,), title, command, offers=offers, lasting=lasting)
-        )
-
-    def command(self, agent: Agent, call: str) -> Command:
-        return Command(
-            lambda: self._kept.new_file("output"),
-            lambda text: self._journal.emit(ToolOutput(agent=agent.id, call=call, text=text)),
-        )
-
-    async def execute(
-        self,
-        agent: Agent,
-        command: Command,
-        line: str,
-        *,
-        workspace: Workspace | None = None,
-        stdin: str = "",
-        variables: Mapping[str, str] | None = None,
-        timeout: float | None = None,
-        network: bool = False,
-    ) -> Completed:
-        """Run a line that has been approved, in the agent's files or in the workspace given."""
-        argv = ["bash", "-c", line]
-        folder, mounts = await (workspace or self.of(agent)).launch(read_only=self.read_only(agent))
-        if mounts is not None:
-            kept = str(self._kept.folder)
-            argv = sandbox.wrap(argv, [*mounts, "--ro-bind-try", kept, kept], folder, network=network)
-            folder = self._machine.project.root  # on a worker, the other may be there only inside the sandbox
-        try:
-            return await command.run(argv, folder, {**self._machine.environment, **(variables or {})}, stdin, timeout)
-        except ValueError:
-            raise ToolError("A command cannot hold a NUL character.") from None
-        except OSError as error:
-            if error.errno != errno.E2BIG:
-                raise
-            raise ToolError("The command, or an item or answer given to it, is too long: 128 kB at most.") from None
-
     @contextlib.asynccontextmanager
     async def watching(self, agent: Agent, line: str) -> AsyncIterator[list[str]]:
         """Snapshot after a command, and fill the yielded list with the files that it changed.
@@ -183,10 +108,12 @@ class Workplaces:
             self._running.remove(running)
         rivals = " ".join(each.command for each in self._running if each.owner is agent.owner)
         ours = [
-            path for path in paths if path not in running.others and (_names(line, path) or not _names(rivals, path))
+            path
+            for path in paths
+            if path not in running.others and (mentions(line, path) or not mentions(rivals, path))
         ]
         changed += self.claim(agent, tuple(ours))
 
 
-def _names(command: str, path: str) -> bool:
+def mentions(command: str, path: str) -> bool:
     return bool(re.search(rf"(?<![\w-]){re.escape(path)}(?![\w.-])", command))

@@ -169,7 +169,8 @@ class Chat:
         try:
             await self._table.settled()
         finally:
-            await self.kernel.workplaces.leave(self.session.main)
+            await self.kernel.commands.stop_background(self.session.main)
+            self.kernel.workplaces.leave(self.session.main)
             self._journal.close()
 
     # Reaching into the tree
@@ -205,8 +206,8 @@ class Chat:
 
     async def shell(self, command: str) -> str:
         """Run the user's own command. The model is told of it with the next prompt."""
-        places, main = self.kernel.workplaces, self.session.main
-        done = await places.execute(main, places.command(main, ""), command, network=True)
+        commands, main = self.kernel.commands, self.session.main
+        done = await commands.execute(main, commands.command(main, ""), command, network=True)
         output = done.output.rstrip() + (f"\n[The command {done.ending}.]" if done.code else "")
         self.kernel.post.notify(main, f"The user ran `{command}`:\n{output}")
         return output

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Literal
 
 from forkcli import config
-from forkcli.host import sandbox
-from forkcli.host.git import GitError, git
 from forkcli.model import local
 from forkcli.protocol.errors import ForkagentError
 from forkcli.protocol.records import Charge
 from forkcli.runtime.options import Options, settled_model
 from forkcli.runtime.runtime import Runtime
+from forkcli.sandbox import bubblewrap
+from forkcli.workspace.git import GitError, git
 
 LIVE_BUDGET = 0.50
 _LIVE_PROMPT = (
@@ -94,10 +94,10 @@ def _bubblewrap() -> Finding:
         return Finding(
             "note", "bubblewrap", f"not installed, {unconfined}", "On Linux, install the package bubblewrap."
         )
-    if not sandbox.works():
+    if not bubblewrap.works():
         remedy = "Allow it user namespaces: on Ubuntu 24.04, by an AppArmor profile for bwrap with `userns,`."
         return Finding("note", "bubblewrap", f"installed but forbidden, {unconfined}", remedy)
-    if not sandbox.overlays_work():
+    if not bubblewrap.overlays_work():
         said = "works, but ignored folders such as .venv are read-only in copies"
         return Finding("note", "bubblewrap", said, "Private writes to them need bubblewrap 0.11 and Linux 5.11.")
     return Finding("ok", "bubblewrap", "works")

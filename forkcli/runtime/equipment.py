@@ -29,7 +29,7 @@ class Equipment:
             *message_tools(kernel.post),
             *FileTools(kernel, access).tools(),
             *SearchTools(kernel, access).tools(),
-            *ShellTools(kernel.workplaces).tools(),
+            *ShellTools(kernel.workplaces, kernel.commands).tools(),
             *WebTools(kernel).tools(),
             CALCULATE,
         ]

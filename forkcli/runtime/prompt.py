@@ -6,11 +6,11 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from forkcli import config
-from forkcli.host.git import repository_top
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import BadInputError
 from forkcli.tools import front_matter
 from forkcli.tools.roles import load_role, role_paths
+from forkcli.workspace.git import repository_top
 
 _ENVIRONMENT = "\n\n# Environment\n\n"
 Warn = Callable[[str], None]

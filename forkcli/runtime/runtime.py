@@ -11,11 +11,10 @@ import msgspec
 from msgspec.structs import replace
 
 from forkcli import config
-from forkcli.host import copies
-from forkcli.host.approval import Approvals
-from forkcli.host.machine import Machine
+from forkcli.approval.queue import Approvals
 from forkcli.kernel.kernel import Kernel
 from forkcli.kernel.tool import Tool
+from forkcli.machine import Machine
 from forkcli.model.history import FORKING_TOOLS
 from forkcli.model.routes import Routes, import_sdk
 from forkcli.protocol import setups, wording
@@ -32,6 +31,7 @@ from forkcli.runtime.options import Options, default_model
 from forkcli.store import branch, index, loading
 from forkcli.store.journal import Journal
 from forkcli.tools import mcp
+from forkcli.workspace import copies
 
 
 class Runtime:

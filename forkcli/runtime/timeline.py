@@ -1,6 +1,5 @@
 """The branches of `main` within one session: going to one, and merging one in."""
 
-from forkcli.host.git import in_thread
 from forkcli.kernel.kernel import Kernel
 from forkcli.protocol import setups, wording
 from forkcli.protocol.blocks import clean
@@ -8,6 +7,7 @@ from forkcli.protocol.errors import BadInputError, ForkagentError
 from forkcli.protocol.records import MAIN, Message, Rewind
 from forkcli.protocol.session import Session
 from forkcli.store.branch import messages_up_to
+from forkcli.workspace.git import in_thread
 
 
 def tips(session: Session) -> list[Message]:

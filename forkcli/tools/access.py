@@ -4,15 +4,15 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from forkcli.host import rules
-from forkcli.host.approval import Request
-from forkcli.host.git import GitError
-from forkcli.host.workspace import Isolated, Place
+from forkcli.approval import rules
+from forkcli.approval.queue import Request
 from forkcli.kernel.kernel import Kernel
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import ToolError
 from forkcli.store import index
+from forkcli.workspace.git import GitError
+from forkcli.workspace.kinds import Isolated, Place
 
 
 class Access:

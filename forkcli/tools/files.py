@@ -15,13 +15,13 @@ from typing import Annotated
 from msgspec import Meta
 
 from forkcli import images
-from forkcli.host.workspace import Place
 from forkcli.kernel.kernel import Kernel
 from forkcli.kernel.tool import Arguments, Call, Result, Tool
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import ToolError
 from forkcli.tools.access import Access
 from forkcli.tools.text_file import TextFile
+from forkcli.workspace.kinds import Place
 
 LARGEST_WHOLE = 50 << 20  # larger files can be read in parts, but not edited
 SHOWN_LINES = 2000

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from forkcli.host.git import repository_top
 from forkcli.protocol.errors import BadInputError
+from forkcli.workspace.git import repository_top
 
 LARGEST = 1 << 20
 _FENCED = re.compile(r"(\s*---[ \t]*\n)(.*?)^---[ \t]*$(.*)", re.DOTALL | re.MULTILINE)

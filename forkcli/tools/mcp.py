@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from forkcli import config
-from forkcli.host.approval import Request
+from forkcli.approval.queue import Request
 from forkcli.images import image_block
 from forkcli.kernel.kernel import Kernel
 from forkcli.kernel.tool import Call, Result, Tool

@@ -8,10 +8,10 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from forkcli.host.shell import Command
 from forkcli.kernel.kernel import Kernel
 from forkcli.kernel.tool import Arguments, Call, Result, Tool
 from forkcli.protocol.errors import ToolError
+from forkcli.sandbox.shell import Command
 from forkcli.tools.access import Access
 
 SECONDS = 60

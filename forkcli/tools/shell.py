@@ -6,8 +6,9 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from forkcli.kernel.commands import Background, Commands
 from forkcli.kernel.tool import Arguments, Call, Result, Tool
-from forkcli.kernel.workplaces import Background, Workplaces
+from forkcli.kernel.workplaces import Workplaces
 from forkcli.protocol.errors import ToolError
 
 DEFAULT_SECONDS = 120.0
@@ -33,8 +34,8 @@ class OutputArguments(Arguments):
 
 
 class ShellTools:
-    def __init__(self, places: Workplaces) -> None:
-        self._places = places
+    def __init__(self, places: Workplaces, commands: Commands) -> None:
+        self._places, self._commands = places, commands
         self._numbers = itertools.count(1)
 
     def tools(self) -> list[Tool]:
@@ -44,23 +45,23 @@ class ShellTools:
         ]
 
     async def _permit(self, call: Call, given: BashArguments) -> None:
-        await self._places.approve(call.agent, given.command, network=given.network)
+        await self._commands.approve(call.agent, given.command, network=given.network)
 
     async def _bash(self, call: Call, given: BashArguments) -> Result:
-        agent, places = call.agent, self._places
-        command = places.command(agent, call.id)
+        agent, commands = call.agent, self._commands
+        command = commands.command(agent, call.id)
         if given.background:
-            task = asyncio.create_task(places.execute(agent, command, given.command, network=given.network))
+            task = asyncio.create_task(commands.execute(agent, command, given.command, network=given.network))
             name = f"job{next(self._numbers)}"
-            places.background.setdefault(agent.id, {})[name] = Background(command, task)
+            commands.background.setdefault(agent.id, {})[name] = Background(command, task)
             return await self._output(call, OutputArguments(name, wait_s=_FIRST_OUTPUT_SECONDS))
-        async with places.watching(agent, given.command) as changed:
-            done = await places.execute(agent, command, given.command, timeout=given.timeout_s, network=given.network)
+        async with self._places.watching(agent, given.command) as changed:
+            done = await commands.execute(agent, command, given.command, timeout=given.timeout_s, network=given.network)
         ending = f"\n[The command {done.ending}.]" if done.code else ""
         return Result((done.output.rstrip() + ending).strip("\n"), error=bool(done.code), changed=tuple(changed))
 
     async def _output(self, call: Call, given: OutputArguments) -> Result:
-        jobs = self._places.background.get(call.agent.id, {})
+        jobs = self._commands.background.get(call.agent.id, {})
         if not (job := jobs.get(given.id)):
             raise ToolError(f"You have no background command {given.id!r}. Yours: {', '.join(jobs) or 'none'}.")
         if given.stop:

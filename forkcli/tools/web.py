@@ -6,7 +6,7 @@ import logging
 from typing import TYPE_CHECKING
 from urllib.parse import urljoin
 
-from forkcli.host.approval import Request
+from forkcli.approval.queue import Request
 from forkcli.images import image_block
 from forkcli.kernel.kernel import Kernel
 from forkcli.kernel.tool import Arguments, Call, Result, Tool

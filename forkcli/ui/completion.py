@@ -12,7 +12,7 @@ from pathlib import Path
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
-from forkcli.host.git import GitError, git, split
+from forkcli.workspace.git import GitError, git, split
 
 MOST_FILES = 50_000
 MOST_OFFERS = 50

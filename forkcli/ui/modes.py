@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from forkcli.ui.lines import ACCENT, BAD, GOOD, QUIET
 
 if TYPE_CHECKING:
+    from forkcli.approval.queue import Approvals
     from forkcli.config import Mode
-    from forkcli.host.approval import Approvals
 
 MODES: dict[Mode, tuple[str, str]] = {
     "ask": ("ask first", QUIET),

@@ -23,7 +23,7 @@ from forkcli.ui.transcript import TREE_ROWS
 from forkcli.ui.view import View
 
 if TYPE_CHECKING:
-    from forkcli.host.approval import Approvals
+    from forkcli.approval.queue import Approvals
     from forkcli.runtime import Chat
 
 

@@ -17,7 +17,7 @@ from forkcli.ui.lines import ACCENT, GUTTER, HEED, QUIET, fold, styled, wrap
 from forkcli.ui.text import one_line, verbatim
 
 if TYPE_CHECKING:
-    from forkcli.host.approval import Approvals, Question
+    from forkcli.approval.queue import Approvals, Question
 
 QUIET_SECONDS = 0.6  # a question must be in view, with no key pressed, for this long
 _LABELS = {"yes": "Yes", "always": "Always allow", "no": "No", "why": "No, and say why"}

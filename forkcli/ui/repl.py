@@ -31,7 +31,7 @@ from forkcli.ui.transcript import Part
 from forkcli.ui.view import View
 
 if TYPE_CHECKING:
-    from forkcli.host.approval import Question
+    from forkcli.approval.queue import Question
     from forkcli.runtime import Chat, Runtime
 
 RECENT = 12  # the messages shown of a resumed chat

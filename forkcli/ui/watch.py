@@ -17,7 +17,7 @@ from forkcli.ui.draft import prose
 from forkcli.ui.text import one_line
 
 if TYPE_CHECKING:
-    from forkcli.host.approval import Approvals
+    from forkcli.approval.queue import Approvals
     from forkcli.runtime import Chat
 
 LONGEST = 160  # characters of a task or a call in a plain line

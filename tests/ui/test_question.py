@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from forkcli.host.approval import Approvals, Request
+from forkcli.approval.queue import Approvals, Request
 from forkcli.protocol.records import Born
 from forkcli.ui.question import QUIET_SECONDS, Questions
 from tests.ui.story import Story, plain

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from forkcli.host import sandbox
-from forkcli.host.copies import Copy
-from forkcli.host.git import GitError, in_thread
-from forkcli.host.project import Project
-from forkcli.host.snapshots import Snapshots
 from forkcli.protocol.errors import ToolError
+from forkcli.sandbox import bubblewrap
+from forkcli.sandbox.policy import Mount
+from forkcli.workspace.copies import Copy
+from forkcli.workspace.git import GitError, in_thread
+from forkcli.workspace.project import Project
+from forkcli.workspace.snapshots import Snapshots
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Workspace(Protocol):
     async def move(self, old: str, new: str) -> None:
         """Go from the snapshot just taken to another. Call it with the lock held."""
 
-    async def launch(self, *, read_only: bool) -> tuple[Path, list[str] | None]:
+    async def launch(self, *, read_only: bool) -> tuple[Path, list[Mount] | None]:
         """The folder to start a command in, and the sandbox's mounts if it is to run in one."""
 
 
@@ -52,9 +53,9 @@ class Original:
     async def move(self, old: str, new: str) -> None:
         await in_thread(self._project.checkout.move, old, new)
 
-    async def launch(self, *, read_only: bool) -> tuple[Path, list[str] | None]:
-        root = str(self._project.root)
-        return self._project.folder, ["--ro-bind", root, root] if read_only and sandbox.works() else None
+    async def launch(self, *, read_only: bool) -> tuple[Path, list[Mount] | None]:
+        root = self._project.root
+        return self._project.folder, [Mount(root, root)] if read_only and bubblewrap.works() else None
 
 
 class Pool:
@@ -148,12 +149,12 @@ class Isolated:
                 await in_thread(self._copy.checkout.move, old, new)
             self._tree = new
 
-    async def launch(self, *, read_only: bool) -> tuple[Path, list[str] | None]:
+    async def launch(self, *, read_only: bool) -> tuple[Path, list[Mount] | None]:
         copy, folder = await self._own(), self._pool.project.folder
-        if not sandbox.works():
+        if not bubblewrap.works():
             (inside := copy.checkout.files / folder.relative_to(self._root)).mkdir(parents=True, exist_ok=True)
             return inside, None
-        return folder, await in_thread(copy.mounts) + (["--remount-ro", str(self._root)] if read_only else [])
+        return folder, copy.mounts(read_only=read_only)
 
     def close(self) -> None:
         self._pool.unshare(self)

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from forkcli.host.git import GitError, git, joined, split
+from forkcli import config
+from forkcli.workspace.git import GitError, git, joined, split
 
 _SETTINGS = "[core]\nbare = true\nfsync = none\nlooseCompression = 1\n[gc]\nauto = 0\n"
 # Bytes are stored as they are, whatever the project's .gitattributes asks for.
@@ -161,3 +162,7 @@ class Checkout:
             self.git("clean", "-ffdxq")
         self.git("read-tree", "--reset", "-u", tree)
         self._tree = tree
+
+
+def snapshot_store() -> Snapshots:
+    return Snapshots(config.data_folder() / "snapshots.git")

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from forkcli.approval import rules
+from forkcli.approval.rules import EDIT_TOOLS, Rule
 from forkcli.config import Mode
-from forkcli.host import rules
-from forkcli.host.rules import EDIT_TOOLS, Rule
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.errors import ToolError
 

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from forkcli.host import copies, project, sandbox
-from forkcli.host.snapshots import Checkout
+from forkcli.sandbox import bubblewrap
+from forkcli.workspace import copies, project
+from forkcli.workspace.snapshots import Checkout
 from tests.support import Reply, call, eventually, tasks, wait_for
 
 pytestmark = pytest.mark.needs("git", "bwrap")
@@ -22,16 +23,16 @@ def unconfined(desk, monkeypatch):
     (desk.root / "bin").mkdir()
     (desk.root / "bin/bwrap").symlink_to("/bin/false")
     monkeypatch.setenv("PATH", f"{desk.root}/bin:{os.environ['PATH']}")
-    sandbox.works.cache_clear()
+    bubblewrap.works.cache_clear()
     yield
-    sandbox.works.cache_clear()
+    bubblewrap.works.cache_clear()
 
 
 @pytest.fixture(params=["bubblewrap", "unconfined"])
 def either_way(request):
     if request.param == "unconfined":
         request.getfixturevalue("unconfined")
-    assert sandbox.works() == (request.param == "bubblewrap")
+    assert bubblewrap.works() == (request.param == "bubblewrap")
 
 
 def isolated(*prompts, **terms):

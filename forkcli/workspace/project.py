@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import IO
 
 from forkcli import config
-from forkcli.host.git import GitError, git, repository_top, split
-from forkcli.host.snapshots import Checkout, Snapshots
+from forkcli.workspace.git import GitError, git, repository_top, split
+from forkcli.workspace.snapshots import Checkout, Snapshots
 
 MOST_FILES = 100_000
 MOST_BYTES = 1 << 30

@@ -1,9 +1,9 @@
 """Delete what a session left on this machine."""
 
 from forkcli import config
-from forkcli.host import copies
-from forkcli.host.machine import snapshot_store
-from forkcli.host.project import try_lock
+from forkcli.workspace import copies
+from forkcli.workspace.project import try_lock
+from forkcli.workspace.snapshots import snapshot_store
 
 
 def forget(session: str) -> None:

@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 from forkcli import config
+from forkcli.sandbox.policy import Mount, Policy
 
 _CREDENTIALS = (
     ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".netrc", ".npmrc", ".pypirc", ".pgpass",
@@ -42,17 +43,24 @@ def overlay(lower: Path, private: Path, place: Path) -> list[str]:
     return ["--overlay-src", str(lower), "--overlay", str(private / "upper"), str(private / "work"), str(place)]
 
 
-def wrap(argv: list[str], mounts: list[str], folder: Path, *, network: bool) -> list[str]:
+def wrap(argv: list[str], policy: Policy) -> list[str]:
     """`mounts` come last, so they may lie inside a folder that is hidden."""
     hidden = [Path.home() / name for name in _CREDENTIALS] + [config.data_folder(), config.settings_folder()]
     hidden += map(Path, filter(None, [os.environ.get("ANTHROPIC_CONFIG_DIR"), "/run", "/var/tmp"]))
     covers = []
     for path in dict.fromkeys(path.resolve() for path in hidden if path.exists()):
         covers += ["--tmpfs", str(path)] if path.is_dir() else ["--ro-bind", "/dev/null", str(path)]
-    if network:
+    if policy.network:
         resolver = str(Path("/etc/resolv.conf").resolve())
         covers += ["--share-net", "--ro-bind-try", resolver, resolver]
-    return [*_BASE, *covers, *mounts, "--setenv", "TMPDIR", "/tmp", "--chdir", str(folder), "--", *argv]
+    mounts = [argument for mount in policy.mounts for argument in _mount(mount)]
+    return [*_BASE, *covers, *mounts, "--setenv", "TMPDIR", "/tmp", "--chdir", str(policy.folder), "--", *argv]
+
+
+def _mount(mount: Mount) -> list[str]:
+    if mount.private and mount.source.is_dir() and overlays_work():
+        return overlay(mount.source, mount.private, mount.target)
+    return ["--bind-try" if mount.writable else "--ro-bind-try", str(mount.source), str(mount.target)]
 
 
 def _runs(arguments: list[str]) -> bool:

@@ -1,6 +1,6 @@
 import pytest
 
-from forkcli.host.rules import Rule, allowed, rules_for_command
+from forkcli.approval.rules import Rule, allowed, rules_for_command
 from tests.support import Reply, call, eventually, tasks
 
 RULES = [

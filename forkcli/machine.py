@@ -3,16 +3,11 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from forkcli import config
-from forkcli.host import shell
-from forkcli.host.approval import Approvals
-from forkcli.host.project import Project
-from forkcli.host.snapshots import Snapshots
-from forkcli.host.workspace import Original, Pool
-
-
-def snapshot_store() -> Snapshots:
-    return Snapshots(config.data_folder() / "snapshots.git")
+from forkcli.approval.queue import Approvals
+from forkcli.sandbox import shell
+from forkcli.workspace.kinds import Original, Pool
+from forkcli.workspace.project import Project
+from forkcli.workspace.snapshots import snapshot_store
 
 
 class Machine:

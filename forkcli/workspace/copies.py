@@ -7,9 +7,10 @@ import stat
 import time
 from pathlib import Path
 
-from forkcli.host import sandbox
-from forkcli.host.project import Project, claim, pattern_for, try_lock
-from forkcli.host.snapshots import Checkout, Snapshots
+from forkcli.sandbox import bubblewrap
+from forkcli.sandbox.policy import Mount
+from forkcli.workspace.project import Project, claim, pattern_for, try_lock
+from forkcli.workspace.snapshots import Checkout, Snapshots
 
 MOST_IDLE = 16
 IDLE_SECONDS = 7 * 86_400
@@ -42,18 +43,18 @@ class Copy:
     def snapshot(self) -> str:
         return self.checkout.snapshot([name for name in self.checkout.untracked() if not name.endswith("/")])
 
-    def mounts(self) -> list[str]:
+    def mounts(self, *, read_only: bool) -> list[Mount]:
         """For the sandbox: this copy at the project's own path, with what it borrows in place."""
         root = self._project.root
-        mounts = ["--bind", str(self.checkout.files), str(root)]
-        mounts += ["--ro-bind", str(self._objects), str(self._state / "objects")]
+        mounts = [
+            Mount(self.checkout.files, root, writable=not read_only),
+            Mount(self._objects, self._state / "objects"),
+        ]
         if git_folder := self._project.git_folder:  # a submodule's .git is a file that points here
-            mounts += ["--ro-bind-try", str(git_folder / "modules"), str(root / ".git" / "modules")]
+            mounts.append(Mount(git_folder / "modules", root / ".git" / "modules"))
         for number, name in enumerate(self.borrowed):
-            if (root / name).is_dir() and sandbox.overlays_work():
-                mounts += sandbox.overlay(root / name, self._state / "private" / str(number), root / name)
-            else:
-                mounts += ["--ro-bind-try", str(root / name), str(root / name)]
+            private = None if read_only else self._state / "private" / str(number)
+            mounts.append(Mount(root / name, root / name, private=private))
         return mounts
 
     @property
@@ -69,7 +70,7 @@ class Copy:
         if source.is_symlink() or (stat.S_ISREG(info.st_mode) and info.st_size <= _COPIED_BYTES):
             shutil.copy2(source, place, follow_symlinks=False)
             return False
-        if not sandbox.works():
+        if not bubblewrap.works():
             place.symlink_to(source)
         return source.is_dir() or source.is_file()
 

@@ -1,0 +1,1 @@
+"""What needs the user's approval, and the queue of questions."""

@@ -1,1 +1,0 @@
-"""This machine: the shell, approvals and workspaces."""

@@ -1,0 +1,96 @@
+"""Agents' shell commands: approving them, and running them in the agent's files."""
+
+import asyncio
+import errno
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from forkcli.approval import rules
+from forkcli.approval.queue import Request
+from forkcli.kernel.workplaces import Workplaces, mentions
+from forkcli.machine import Machine
+from forkcli.protocol.agent import Agent
+from forkcli.protocol.errors import ToolError
+from forkcli.protocol.events import ToolOutput
+from forkcli.protocol.records import WorkspaceKind
+from forkcli.sandbox import bubblewrap
+from forkcli.sandbox.policy import Mount, Policy
+from forkcli.sandbox.shell import Command, Completed
+from forkcli.store.journal import Journal
+from forkcli.store.kept import Kept
+from forkcli.workspace.kinds import Workspace
+
+
+@dataclass
+class Background:
+    command: Command
+    task: asyncio.Task[Completed]
+
+
+class Commands:
+    def __init__(self, journal: Journal, machine: Machine, workplaces: Workplaces, kept: Kept) -> None:
+        self._journal, self._machine, self._places, self._kept = journal, machine, workplaces, kept
+        self.background: dict[str, dict[str, Background]] = {}  # by agent, then by name
+
+    async def approve(
+        self,
+        agent: Agent,
+        command: str,
+        *,
+        kind: WorkspaceKind = "shared",
+        network: bool = False,
+        lasting: bool = False,
+    ) -> None:
+        """A command in the sandbox needs no approval, unless it wants the network."""
+        if self._machine.approvals.no_commands:
+            raise ToolError(self._machine.approvals.no_commands)
+        confined = self._places.confined(agent, kind)
+        if confined and await asyncio.to_thread(bubblewrap.works) and not network:
+            return
+        root = self._machine.project.root
+        if (kind == "isolated" or agent.owner.born.tree) and not bubblewrap.works() and mentions(command, str(root)):
+            raise ToolError(f"Here {root} is your parent's folder, not your copy. Use paths relative to your own.")
+        title = "Run a command with the network" if confined and bubblewrap.works() else "Run a command"
+        offers = tuple(rules.rules_for_command(command))
+        await self._machine.approvals.require(
+            Request(agent, "bash", (command,), title, command, offers=offers, lasting=lasting)
+        )
+
+    def command(self, agent: Agent, call: str) -> Command:
+        return Command(
+            lambda: self._kept.new_file("output"),
+            lambda text: self._journal.emit(ToolOutput(agent=agent.id, call=call, text=text)),
+        )
+
+    async def execute(
+        self,
+        agent: Agent,
+        command: Command,
+        line: str,
+        *,
+        workspace: Workspace | None = None,
+        stdin: str = "",
+        variables: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+        network: bool = False,
+    ) -> Completed:
+        """Run a line that has been approved, in the agent's files or in the workspace given."""
+        argv = ["bash", "-c", line]
+        folder, mounts = await (workspace or self._places.of(agent)).launch(read_only=self._places.read_only(agent))
+        if mounts is not None:
+            policy = Policy(folder, (*mounts, Mount(self._kept.folder, self._kept.folder)), network)
+            argv = await asyncio.to_thread(bubblewrap.wrap, argv, policy)
+            folder = self._machine.project.root  # on a worker, the other may be there only inside the sandbox
+        try:
+            return await command.run(argv, folder, {**self._machine.environment, **(variables or {})}, stdin, timeout)
+        except ValueError:
+            raise ToolError("A command cannot hold a NUL character.") from None
+        except OSError as error:
+            if error.errno != errno.E2BIG:
+                raise
+            raise ToolError("The command, or an item or answer given to it, is too long: 128 kB at most.") from None
+
+    async def stop_background(self, agent: Agent) -> None:
+        for job in self.background.pop(agent.id, {}).values():
+            job.task.cancel()
+            await asyncio.gather(job.task, return_exceptions=True)

@@ -1,0 +1,23 @@
+"""What a confined command may see and change. It is a plain value, which a sandbox then enforces."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Mount:
+    """`source` appears at `target`. A source that does not exist is skipped."""
+
+    source: Path
+    target: Path
+    writable: bool = False
+    private: Path | None = None  # a folder that takes the writes, where the system has overlays
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Beyond its mounts, a command can read the system and the toolchains, and write only to a /tmp of its own."""
+
+    folder: Path  # where it starts
+    mounts: tuple[Mount, ...]  # in order, so a later one may lie inside an earlier one
+    network: bool = False
