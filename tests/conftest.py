@@ -1,4 +1,5 @@
 import os
+import secrets
 import shutil
 
 import pytest
@@ -7,10 +8,31 @@ from hypothesis import HealthCheck, settings
 from forkcli.sandbox import bubblewrap
 from tests.support import Desk
 
+# CI repeats one run, so that a failure there belongs to the change. Elsewhere each run tries new cases.
+SEED = int(os.environ.get("FORKAGENT_TEST_SEED") or (1 if os.environ.get("CI") else secrets.randbelow(10**9)))
+
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    "seeded", derandomize=False, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config):
+    config.option.hypothesis_seed = SEED
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed and ("seed" in item.fixturenames or item.get_closest_marker("hypothesis")):
+        report.sections.append(("seed", f"To repeat this run, set FORKAGENT_TEST_SEED={SEED}"))
+    return report
+
+
+@pytest.fixture
+def seed():
+    return SEED
 
 
 def pytest_runtest_setup(item):
