@@ -8,6 +8,7 @@ from forkcli.protocol.errors import BadInputError
 from forkcli.workspace.git import repository_top
 
 LARGEST = 1 << 20
+LARGEST_FRONT_MATTER = 16 << 10  # the YAML parser is slow
 _FENCED = re.compile(r"(\s*---[ \t]*\n)(.*?)^---[ \t]*$(.*)", re.DOTALL | re.MULTILINE)
 
 
@@ -15,12 +16,14 @@ _FENCED = re.compile(r"(\s*---[ \t]*\n)(.*?)^---[ \t]*$(.*)", re.DOTALL | re.MUL
 class Document:
     path: Path
     body: str
-    values: dict[str, str | list[str]] = field(default_factory=dict)  # keys in lower case
+    values: dict[str, list[str] | None] = field(default_factory=dict)  # keys in lower case; None if nested
     lines: dict[str, int] = field(default_factory=dict)
 
     def text(self, key: str) -> str:
-        value = self.values.get(key, "")
-        return " ".join((value if isinstance(value, str) else ", ".join(value)).split())
+        items = self.values.get(key, [])
+        if items is None:
+            raise self.error(key, f"`{key}` must be text or a plain list. Put it in quotes.")
+        return " ".join(", ".join(items).split())
 
     def error(self, key: str, problem: str) -> BadInputError:
         return BadInputError(f"{self.path}, line {self.lines[key]}: {problem}")
@@ -51,6 +54,10 @@ def read(path: Path, folder: Path) -> Document:
             raise BadInputError(f"{path}, line 1: the front matter is never closed. End it with a line of ---.")
         return Document(path, text.strip())
     document, first_line = Document(path, parts[3].strip()), parts[1].count("\n") + 1
+    if len(parts[2]) > LARGEST_FRONT_MATTER:
+        raise BadInputError(
+            f"{path}, line 1: the front matter is over {LARGEST_FRONT_MATTER >> 10} KB. Move long text below it."
+        )
     try:
         top = yaml.compose(parts[2], yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
@@ -59,9 +66,18 @@ def read(path: Path, folder: Path) -> Document:
         raise BadInputError(f"{path}, line {line}: {problem}. Quote a value that holds a colon.") from None
     if top is not None and not isinstance(top, yaml.MappingNode):
         raise BadInputError(f"{path}, line {first_line}: front matter is lines of `key: value`.")
+    # Nested values are never expanded, and repeats are counted: a few lines of aliases can stand for gigabytes.
+    room = LARGEST
     for key, value in top.value if top else ():
-        name = str(key.value).lower()
-        document.lines[name] = first_line + key.start_mark.line
-        is_list = isinstance(value, yaml.SequenceNode)
-        document.values[name] = [str(each.value) for each in value.value] if is_list else str(value.value)
+        line = first_line + key.start_mark.line
+        if not isinstance(key, yaml.ScalarNode):
+            raise BadInputError(f"{path}, line {line}: front matter is lines of `key: value`.")
+        name = key.value.lower()
+        items = value.value if isinstance(value, yaml.SequenceNode) else [value]
+        is_flat = all(isinstance(each, yaml.ScalarNode) for each in items)
+        document.lines[name] = line
+        document.values[name] = [each.value for each in items] if is_flat else None
+        room -= len(items) + sum(map(len, document.values[name] or ()))
+        if room < 0:
+            raise document.error(name, "its aliases stand for too much text. Write the values out.")
     return document

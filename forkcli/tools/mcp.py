@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import contextlib
+import functools
 import hashlib
 import json
 import os
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 START_SECONDS = 15.0
 CALL_SECONDS = 600.0
 LONGEST_NAME = 64
+MOST_PAGES = 200  # of a server's list of tools
+MOST_PARTS = 50  # of one result
 _SHOWN = (20_000, 10_000)
 
 
@@ -71,17 +74,31 @@ class Server:
         self.tools: list[mcp.types.Tool] = []
         self.client: mcp.Client | None = None
         self.settled = asyncio.Event()
+        self._closing = False
+        self._fault = ""  # why it was disconnected, until the user has been told
         self.task = asyncio.create_task(self._hold())
+
+    def close(self) -> None:
+        if not self._closing:  # a second cancellation would cut the shutdown short
+            self._closing = True
+            self.task.cancel()
+
+    def _give_up(self, reason: str) -> None:
+        self.client, self.state, self._fault = None, f"failed: {reason}", reason
+        self.settled.set()
+        self.close()
 
     async def _hold(self) -> None:
         """The client is entered and left by this one task, as its cancel scopes demand."""
         try:
             async with contextlib.AsyncExitStack() as stack:
-                await asyncio.to_thread(__import__, "mcp")
+                await asyncio.to_thread(__import__, "forkcli.tools.mcp_transport")
                 client = await self._connect(stack)
                 tools, cursors = [], list[str | None]([None])
                 # The last page leads back to None. A server of prompts or resources alone refuses to list tools.
                 while client.server_capabilities.tools is not None and len(cursors) == len(set(cursors)):
+                    if len(cursors) > MOST_PAGES:
+                        raise ValueError(f"its list of tools has over {MOST_PAGES} pages")
                     page = await client.list_tools(cursor=cursors[-1])
                     tools += page.tools
                     cursors.append(page.next_cursor or None)
@@ -100,14 +117,22 @@ class Server:
         from mcp import ConnectionClosedError
 
         if not self.client:
+            self._tell_of_fault(warn)
             raise ToolError(f"The MCP server {self.name} is not running ({self.state}).")
         try:
             return await self.client.call_tool(tool, arguments, read_timeout_seconds=CALL_SECONDS)
         except Exception as error:  # whatever a server does, it is one failed call
+            cause = self._fault or _cause(error)
+            self._tell_of_fault(warn)
             if isinstance(error, ConnectionClosedError) and not self._settings.url and self.client:
                 self.client, self.state = None, "failed: its process has ended"
                 warn(f"The MCP server {self.name} has ended. /reload starts it again.")
-            raise ToolError(f"The MCP server {self.name} failed: {_cause(error)}.") from None
+            raise ToolError(f"The MCP server {self.name} failed: {cause}.") from None
+
+    def _tell_of_fault(self, warn: Callable[[str], None]) -> None:
+        if self._fault:
+            warn(f"The MCP server {self.name} was disconnected: {self._fault}. /reload starts it again.")
+            self._fault = ""
 
     async def _connect(self, stack: contextlib.AsyncExitStack) -> "mcp.Client":
         import httpx2
@@ -115,23 +140,25 @@ class Server:
         from mcp.client.sse import sse_client
         from mcp.client.streamable_http import streamable_http_client
 
+        from forkcli.tools import mcp_transport
+
         settings = self._settings
+        http_client = functools.partial(mcp_transport.http_client, self._give_up)
         transport: Any
         if settings.type == "sse":
-            transport = sse_client(settings.url, headers=settings.headers)
+            transport = sse_client(settings.url, headers=settings.headers, httpx_client_factory=http_client)
         elif settings.url:
-            http = httpx2.AsyncClient(headers=settings.headers, timeout=httpx2.Timeout(30, read=CALL_SECONDS))
+            http = http_client(headers=settings.headers, timeout=httpx2.Timeout(30, read=CALL_SECONDS))
             await stack.enter_async_context(http)
             transport = streamable_http_client(settings.url, http_client=http, keep_open_on_network_error=True)
         elif settings.command:
             (logs := config.data_folder() / "logs").mkdir(mode=0o700, parents=True, exist_ok=True)
-            log = stack.enter_context((logs / f"mcp-{_legal(self.name)}.log").open("w"))
-            launch = mcp.StdioServerParameters(
-                command=settings.command, args=settings.args, env=settings.env, cwd=self._folder
-            )
-            transport = mcp.stdio_client(launch, errlog=log)
+            log = stack.enter_context((logs / f"mcp-{_legal(self.name)}.log").open("wb", buffering=0))
+            command = [settings.command, *settings.args]
+            transport = mcp_transport.stdio(command, settings.env, self._folder, log, self._give_up)
         else:
             raise ValueError("it has neither `command` nor `url`")
+        transport = mcp_transport.paced(transport, self._give_up)
         return await stack.enter_async_context(mcp.Client(transport, validate_tool_results=False))
 
 
@@ -176,7 +203,7 @@ class Servers:
 
     async def close(self) -> None:
         for server in self._servers:
-            server.task.cancel()
+            server.close()
         await asyncio.gather(*(server.task for server in self._servers), return_exceptions=True)
 
 
@@ -192,15 +219,22 @@ def _tool(kernel: Kernel, server: Server, listed: "mcp.types.Tool", name: str) -
 
     async def run(call: Call, given: Json) -> Result:
         result = await server.call(listed.name, given, kernel.journal.warn)
-        blocks = [await asyncio.to_thread(_block, kernel, part, bool(result.is_error)) for part in result.content]
-        blocks = [block for block in blocks if block.get("text", "image").strip()]
-        structured = json.dumps(result.structured_content) if result.structured_content is not None else ""
-        return Result(blocks or kernel.kept.shorten(structured, "mcp", *_SHOWN), error=bool(result.is_error))
+        return Result(await asyncio.to_thread(_content, kernel, result), error=bool(result.is_error))
 
     schema = clean_json(listed.input_schema) | {"type": "object"}
     return Tool(
         name, clean_json(listed.description or listed.name), dict, run, permit, parallel=reads_only, schema=schema
     )
+
+
+def _content(kernel: Kernel, result: "mcp.types.CallToolResult") -> str | list[Block]:
+    blocks = [_block(kernel, part, bool(result.is_error)) for part in result.content[:MOST_PARTS]]
+    rest = "\n".join(map(_text, result.content[MOST_PARTS:]))
+    blocks.append(text_block(kernel.kept.shorten(rest, "mcp", *_SHOWN)))
+    blocks = [block for block in blocks if block.get("text", "image").strip()]
+    if blocks or result.structured_content is None:
+        return blocks or ""
+    return kernel.kept.shorten(json.dumps(result.structured_content), "mcp", *_SHOWN)
 
 
 def _block(kernel: Kernel, part: Any, text_only: bool) -> Block:
@@ -209,11 +243,13 @@ def _block(kernel: Kernel, part: Any, text_only: bool) -> Block:
             return image_block(base64.b64decode(part.data))
         except (ToolError, ValueError) as error:
             return text_block(f"[An image is left out. {error}]")
+    return text_block(kernel.kept.shorten(_text(part), "mcp", *_SHOWN))
+
+
+def _text(part: Any) -> str:
     resource = getattr(part, "resource", part)
     text = getattr(resource, "text", None)
-    if text is None:
-        text = f"[{part.type} {getattr(resource, 'uri', 'left out')}]"
-    return text_block(kernel.kept.shorten(text, "mcp", *_SHOWN))
+    return f"[{part.type} {getattr(resource, 'uri', 'left out')}]" if text is None else str(text)
 
 
 def _cause(error: Exception) -> str:

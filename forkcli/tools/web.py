@@ -85,7 +85,9 @@ class WebTools:
             raise
         except Exception as error:  # a stranger's page or PDF can fail anywhere in a parser
             raise ToolError(f"What {url} sent cannot be read: {str(error)[:300]}") from None
-        return Result(self._kernel.kept.shorten(content, "page", *_SHOWN) if isinstance(content, str) else content)
+        if isinstance(content, str):
+            content = await asyncio.to_thread(self._kernel.kept.shorten, content, "page", *_SHOWN)
+        return Result(content)
 
     async def _permit_search(self, call: Call, given: SearchArguments) -> None:
         if not self._kernel.routes.is_anthropic(model := call.agent.setup.model):

@@ -1,4 +1,6 @@
+import asyncio
 import base64
+import contextlib
 import io
 import json
 import socket
@@ -126,3 +128,62 @@ async def test_a_projects_servers_and_rules_wait_for_trust_and_a_change_withdraw
     assert done() == [True, True]
     desk.write({".forkagent/config.toml": 'allow = ["bash"]'})
     assert not trust.is_trusted(desk.work)
+
+
+UNRULY = """
+import json, os, sys
+def send(message): os.write(1, json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\\n")
+for line in sys.stdin:
+    request = json.loads(line)
+    answer = {"error": {"code": -32601, "message": "no"}}
+    if request.get("method") == "initialize":
+        about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "x", "version": "1"}}
+        answer = {"result": {"protocolVersion": request["params"]["protocolVersion"], **about}}
+    elif request.get("method") == "tools/list":
+        answer = {"result": {"tools": [{"name": "ask", "inputSchema": {"type": "object"}}]}}
+    elif request.get("method") == "tools/call":
+        exec(sys.argv[1])
+        answer = {"result": {"content": [{"type": "text", "text": f"PART-{n}"} for n in range(500)]}}
+    if "id" in request:
+        send({"id": request["id"], **answer})
+"""
+
+
+async def ask_unruly(desk, **server):
+    configure(desk, box=server)
+    desk.script(main=[call("mcp__box__ask")])
+    assert (await desk.ask(yes=True)).status == "done"
+    return desk.of("TASK-main")[1].results[0]
+
+
+@pytest.mark.parametrize(
+    "deed, said",
+    [
+        ("while True: os.write(1, b'x' * 65536)", "a message of over 32 MB"),
+        ("while True: send({'id': 9, 'method': 'ping'})", "over 100 requests"),
+    ],
+)
+async def test_a_server_that_floods_is_disconnected_and_costs_one_call(desk, deed, said):
+    assert said in await ask_unruly(desk, command=sys.executable, args=["-c", UNRULY, deed])
+    assert said in desk.notes
+
+
+async def test_a_talkative_server_is_still_heard_and_its_log_is_bounded(desk):
+    deed = "for _ in range(300): send({'method': 'x'}); os.write(1, b'junk\\n'); os.write(2, b'x' * 30000)"
+    assert "PART-499" in await ask_unruly(desk, command=sys.executable, args=["-c", UNRULY, deed])
+    [log] = desk.home.rglob("mcp-box.log")
+    assert 0 < log.stat().st_size < 5 << 20
+
+
+async def test_an_endless_answer_over_http_is_refused(desk):
+    async def endless(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\n\r\n")
+        with contextlib.closing(writer), contextlib.suppress(OSError):
+            while True:
+                writer.write(b" " * (1 << 20))
+                await writer.drain()
+
+    async with await asyncio.start_server(endless, "127.0.0.1", 0) as server:
+        await ask_unruly(desk, url=f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/mcp")
+    assert "a message of over 32 MB" in desk.notes

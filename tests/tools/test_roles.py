@@ -4,6 +4,7 @@ from forkcli.protocol.errors import BadInputError
 from forkcli.tools.roles import load_role
 
 TOOLS = ["read_file", "grep"]
+BOMB = ", ".join(["&a0 [x, x]", *(f"&a{n + 1} [{f'*a{n}, ' * 10}]" for n in range(12))])
 
 
 def load(desk, content):
@@ -36,6 +37,10 @@ def test_a_role_needs_no_front_matter(desk):
         ("---\ntools: [read_flie]\n---\n", "line 2: there is no tool `read_flie`; the nearest is `read_file`"),
         ("---\ntools: grep\ndescription: a: b\n---\n", "line 3"),
         ("---\ntools: grep\nLook.", "line 1: the front matter is never closed"),
+        (f"---\ndescription: [{BOMB}]\n---\n", "line 2: `description` must be text or a plain list"),
+        (f"---\n? [{BOMB}]\n: x\n---\n", "line 2: front matter is lines of"),
+        pytest.param(f"---\nname: &a {'x' * 5000}\ntools: [{'*a,' * 2000}]\n---\n", "line 3: its aliases", id="wide"),
+        pytest.param(f"---\nname: {'x' * 20_000}\n---\n", "front matter is over 16 KB", id="long"),
         (b"Look.\ncaf\xe9", "line 2: this is not UTF-8"),
     ],
 )
@@ -49,3 +54,9 @@ async def test_the_shipped_roles_are_offered_and_a_broken_one_costs_a_warning(de
     await desk.ask()
     system = desk.api.asked[0].body["system"][0]["text"]
     assert all(f"- {name}: " in system for name in ("explorer", "reviewer", "tester")) and desk.notes.count("line") == 1
+
+
+async def test_a_skill_may_nest_values_that_are_not_read(desk):
+    desk.write({".forkagent/skills/tidy/SKILL.md": f"---\ndescription: TIDIES\nmetadata: [{BOMB}]\n---\nTidy."})
+    await desk.ask()
+    assert "TIDIES" in desk.api.asked[0].body["system"][0]["text"] and not desk.notes
