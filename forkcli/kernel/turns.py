@@ -61,25 +61,32 @@ class Turns:
         self._journal.say(agent, "notice", [text_block(wording.GO_ON_WRITING)])
 
     async def _ask(self, agent: Agent, greedy: bool) -> Answer:
-        """A history that the server refuses is mended once for each kind of fault, so no session is ever stuck."""
-        mended = set()
+        """A history that the server refuses is repaired once for each kind of error, so no session is ever stuck.
+
+        Blocks are left out for good only if the server accepts the request without them.
+        """
+        setup, repaired = agent.setup, list[str]()
         while True:
+            history = self._histories.of(agent.head, setup)
             try:
-                return await self._asker.ask(agent, self._histories.of(agent.head, agent.setup), greedy=greedy)
+                answer = await self._asker.ask(agent, history, greedy=greedy)
+                break
             except ModelError as error:
-                if error.trouble in mended or error.trouble not in ("too long", "thinking", "image"):
+                if error.trouble in repaired:
                     raise
-                mended.add(error.trouble)
                 if error.trouble == "too long":
                     await self._compactor.recover(agent, error)
-                    continue
-                setup = setups.without_thinking(agent.setup)
-                if error.trouble == "image" and agent.head:
-                    setup = setups.derive(setup, blind_until=agent.head.time)
-                self._journal.warn(
-                    f"The server refused earlier {error.trouble} blocks, which are left out from now on."
-                )
-                self._journal.switch(agent, setup)
+                elif error.trouble == "thinking":
+                    setup = setups.without_thinking(setup)
+                elif error.trouble == "image" and history.has_images and agent.head:
+                    setup = setups.derive(setups.without_thinking(setup), blind_until=agent.head.time)
+                else:
+                    raise
+                repaired.append(error.trouble)
+        if dropped := " and ".join(kind for kind in repaired if kind != "too long"):
+            self._journal.warn(f"The server refused earlier {dropped} blocks, which are left out from now on.")
+            self._journal.switch(agent, setup)
+        return answer
 
     def _keep(self, agent: Agent, answer: Answer, cut: bool) -> bool:
         reply, claude = answer.reply, self._routes.spec(agent.setup.model).claude

@@ -20,6 +20,17 @@ _PATH = "/v1/messages"
 # The longest silence before or in a reply. A server on this machine may queue requests and read prompts on a CPU.
 _SILENCE_SECONDS, _LOCAL_SILENCE_SECONDS = 300, 3600
 _TOO_LONG = re.compile(r"prompt is too long|context (window|length|size)|too many tokens", re.IGNORECASE)
+# These match a complaint about a block, not the bare word, which a workspace's or a tool's name may hold.
+_BAD_THINKING = re.compile(
+    r"invalid `?signature|`(redacted_)?thinking`.{0,30} block|content\.\d+\.(redacted_)?thinking\b"
+    r"|thinking.{0,30}signature|signature.{0,30}thinking block",
+    re.IGNORECASE,
+)
+_BAD_IMAGE = re.compile(
+    r"content\.\d+\.image\b|(process|decode|invalid|unsupported|many|supports?) (the )?images?(?![\w'-])"
+    r"|\bimages? (exceeds|dimensions|does not match|was specified|input|(is|are) (too|not supported))",
+    re.IGNORECASE,
+)
 _ADVICE = {
     401: "The key was refused. Check {key}",
     402: "The account cannot pay for this. Check its billing",
@@ -143,9 +154,9 @@ def _trouble(status: int, should_retry: str | None, error: Json, said: str) -> T
     if status == 413 or (status != 429 and _TOO_LONG.search(said)):
         return "too long"
     if status == 400 or error.get("type") == "invalid_request_error":
-        if re.search("signature|`(redacted_)?thinking`", said):
+        if _BAD_THINKING.search(said):
             return "thinking"
-        return "image" if "image" in said else "final"
+        return "image" if _BAD_IMAGE.search(said) else "final"
     if "enforced_spend_limit_reached" in str(error.get("details")) or (should_retry == "false" and status != 200):
         return "final"
     if status == 429 or error.get("type") == "rate_limit_error":

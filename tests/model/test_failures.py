@@ -2,6 +2,7 @@ import json
 import socket
 
 import pytest
+from PIL import Image
 
 from forkcli.kernel import asker
 from forkcli.protocol.errors import BadInputError
@@ -149,3 +150,41 @@ async def test_a_model_that_cannot_run_is_refused_before_anything_is_saved(desk,
     with pytest.raises(BadInputError, match=said):
         await desk.ask(**options)
     assert not list(desk.home.rglob("*.json"))
+
+
+async def refuse_after_an_image(desk, step):
+    Image.new("RGB", (8, 8)).save(desk.work / "shot.png")
+    desk.script(main=[call("read_file", path="shot.png"), step])
+    outcome = await desk.ask()
+    await desk.ask("TASK-next", outcome.session)
+    return outcome.status, [sign in desk.api.asked[-1].everything for sign in ("image/png", '"signature"')]
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "Your workspace 'image-lab' has reached its usage limit.",
+        "tools.3.name: the tool make_image is listed twice",
+        "The request's signature has expired.",
+        "`thinking` is not supported with this `tool_choice`",
+    ],
+)
+async def test_a_refusal_that_only_mentions_images_or_thinking_drops_nothing(desk, said):
+    assert await refuse_after_an_image(desk, once(Reply(said, status=400))) == ("failed", [True, True])
+
+
+async def test_nothing_is_dropped_if_dropping_it_did_not_help(desk):
+    assert await refuse_after_an_image(desk, Reply("Could not process image", status=400)) == ("failed", [True, True])
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "Could not process image",
+        "messages.2.content.0.tool_result.content.0.image.source.base64: image exceeds 5 MB maximum",
+        "At least one of the image dimensions exceed max allowed size",
+    ],
+)
+async def test_a_refused_image_is_dropped_for_good(desk, said):
+    status, (has_image, _) = await refuse_after_an_image(desk, once(Reply(said, status=400)))
+    assert status == "done" and not has_image
