@@ -108,6 +108,6 @@ async def open_session(
         builtin_tools=None if builtin_tools is None else frozenset(builtin_tools),
     )
     async with Runtime(options, list(map(function_tool, tools))) as runtime:
-        runtime.fetch = lambda name: local.is_local(name) and local.resolve(name).fetch(lambda *_: None)
+        runtime.fetch = local.fetch
         chat = await (runtime.new() if resume is None else runtime.resume(index.find(os.fspath(resume))))
         yield Session(runtime, chat)

@@ -29,7 +29,7 @@ async def serve(url: str, slots: int, flags: ModelFlags) -> int:
     options = launch.options_from(dataclasses.replace(flags, concurrency=calls))
     async with launch.runtime_for(options) as runtime, schema.opened(url, CONNECTIONS) as database:
         if flags.model:
-            runtime.fetch(flags.model)
+            await runtime.fetch(flags.model)
             await runtime.routes.open(flags.model)
         await Worker(database, runtime, slots, lambda text: say(f"{time.strftime('%X')} {one_line(text, 300)}")).serve()
     return 0

@@ -58,7 +58,7 @@ def run(work: Coroutine[Any, Any, int]) -> None:
     raise typer.Exit(asyncio.run(stoppable()))
 
 
-def _fetch(name: str) -> None:
+async def _fetch(name: str) -> None:
     if not local.is_local(name) or (model := local.resolve(name)).fetched():
         return
     from rich.console import Console
@@ -67,16 +67,14 @@ def _fetch(name: str) -> None:
     if model.download_bytes:
         say(f"Fetching {name}. This happens once.")
     columns = TextColumn("{task.description}", markup=False), BarColumn(), DownloadColumn(), TimeRemainingColumn()
-    # This blocks the event loop, whose handlers therefore cannot run.
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
             task = bar.add_task("", total=None)
-            model.fetch(
-                lambda label, done, total: bar.update(task, description=label, completed=done, total=total or None)
-            )
-    except KeyboardInterrupt:
+
+            def show(label: str, done: int, total: int) -> None:
+                bar.update(task, description=label, completed=done, total=total or None)
+
+            await local.fetch(name, show)
+    except asyncio.CancelledError:
         say("The download was interrupted. Nothing is broken: run the command again to fetch it.")
-        raise asyncio.CancelledError from None
-    finally:
-        signal.signal(signal.SIGINT, handler)
+        raise

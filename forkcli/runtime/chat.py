@@ -244,7 +244,7 @@ class Chat:
         self._require_idle("change the model")
         if local.is_local(name) and not (model := local.resolve(name)).fetched():
             self._journal.emit(Note(text=f"Fetching {name}: {model.description}."))
-            await asyncio.to_thread(model.fetch, lambda *_: None)
+            await local.fetch(name)
         self._equipment.choose(name, None)
 
     def set_effort(self, level: str) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Self, get_args
 
@@ -53,7 +53,7 @@ class Runtime:
         secrets = {endpoint.key_variable for endpoint in self.routes.endpoints.values()}
         self.machine = Machine(self.folder, self.approvals, secrets)
         # Called with a model that the user chose, before its use.
-        self.fetch: Callable[[str], object] = lambda model: None
+        self.fetch: Callable[[str], Awaitable[None]] = lambda model: asyncio.sleep(0)
         self._servers: mcp.Servers | None = None
         self._chats: list[Chat] = []
         self._importing: asyncio.Task[None] | None = None
@@ -162,7 +162,7 @@ class Runtime:
             main, options = journal.session.main, self.options
             chosen = options.model or ("" if main.setup.model else default_model(options, self.settings))
             if chosen:
-                self.fetch(chosen)
+                await self.fetch(chosen)
             self.routes.settings(chosen or main.setup.model, options.effort, None)  # before anything is written
             if self._own_tools and (chosen or main.setup.model) == "local:tiny":
                 raise BadInputError("local:tiny knows only its own two tools. Set a key, or name a larger model.")

@@ -1,5 +1,6 @@
 """The real Hugging Face client against a hub on loopback."""
 
+import asyncio
 import hashlib
 import threading
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ import huggingface_hub.constants
 import huggingface_hub.file_download
 import pytest
 
-from forkcli.model.local import LocalModel, resolve
+from forkcli.model.local import LocalModel, fetch, resolve
 from forkcli.model.local.cache import cached_file
 from forkcli.model.local.convert import SOURCES
 from forkcli.protocol.errors import BadInputError, ForkagentError
@@ -154,3 +155,15 @@ def test_a_failed_conversion_leaves_no_model(hub: Hub, tmp_path: Path) -> None:
     with pytest.raises(ForkagentError, match="are damaged"):
         resolve("local:tiny").fetch(quiet)
     assert leftovers(tmp_path) == []
+
+
+async def test_the_event_loop_runs_during_a_download_and_cancelling_stops_it(hub: Hub, tmp_path: Path) -> None:
+    begun, go_on = threading.Event(), threading.Event()
+    task = asyncio.create_task(fetch(NAME, lambda *_: (begun.set(), go_on.wait(30))))
+    await asyncio.to_thread(begun.wait, 30)
+    task.cancel()
+    asyncio.get_running_loop().call_soon(go_on.set)
+    await asyncio.wait([task])
+    assert task.cancelled() and not resolve(NAME).fetched()
+    await fetch(NAME)
+    assert resolve(NAME).fetched()
