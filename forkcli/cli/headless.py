@@ -13,9 +13,11 @@ from forkcli.cli.flags import ModelFlags
 from forkcli.cli.output import handle, print_json, say
 from forkcli.cli.rows import Rows
 from forkcli.protocol.errors import INTERRUPTED
-from forkcli.protocol.events import Delta, Note
+from forkcli.protocol.events import Note
 from forkcli.protocol.records import Event
 from forkcli.runtime import Chat, Outcome, Runtime
+from forkcli.ui.outlet import Outlet
+from forkcli.ui.text import printable
 
 
 async def run(flags: ModelFlags, prompt: str | None, path: Path | None, *, typed: bool, as_json: bool) -> int:
@@ -34,12 +36,20 @@ async def attend(
     runtime: Runtime, chats: list[Chat], start: Callable[[], object], *, as_json: bool, banner: bool = True
 ) -> list[Outcome]:
     """Start the work and show it until it has ended. A signal stops it, and its outcome is still reported."""
+
+    def interrupt() -> None:
+        for chat in chats:
+            chat.interrupt(everything=True)
+
     if banner:
         say(chats[0].banner)
     async with contextlib.AsyncExitStack() as stack:
         if as_json:
+            # Once nobody reads the events, no more is spent on them.
+            events = await stack.enter_async_context(Outlet(sys.stdout, on_closed=interrupt))
+            notes = await stack.enter_async_context(Outlet(sys.stderr))
             for chat in chats:
-                stack.callback(chat.listen(_json_lines(chat)))
+                stack.callback(chat.listen(_json_lines(chat, events, notes)))
         else:
             from forkcli.ui.watch import watch
 
@@ -49,8 +59,7 @@ async def attend(
         try:
             return await asyncio.shield(outcomes)
         except asyncio.CancelledError:
-            for chat in chats:
-                chat.interrupt(everything=True)
+            interrupt()
             return await outcomes
 
 
@@ -83,26 +92,12 @@ def result_event(outcome: Outcome) -> dict[str, object]:
     } | ({"error": outcome.reason} if outcome.reason else {})
 
 
-def _json_lines(chat: Chat) -> Callable[[Event], None]:
+def _json_lines(chat: Chat, events: Outlet, notes: Outlet) -> Callable[[Event], None]:
     ending = b',"session_id":%s}\n' % msgspec.json.encode(chat.session.header.id)
-    loop, waiting = asyncio.get_running_loop(), list[bytes]()
-
-    def flush() -> None:
-        lines = b"".join(waiting)
-        waiting.clear()
-        try:
-            sys.stdout.buffer.write(lines)
-            sys.stdout.buffer.flush()
-        except BrokenPipeError:  # nobody is reading, so spend no more
-            chat.interrupt(everything=True)
 
     def listener(event: Event) -> None:
-        waiting.append(msgspec.json.encode(event)[:-1] + ending)
-        if not isinstance(event, Delta):
-            flush()
-        elif len(waiting) == 1:
-            loop.call_later(0.02, flush)
+        events.write(msgspec.json.encode(event)[:-1] + ending)
         if isinstance(event, Note):
-            say(event.text)
+            notes.write(f"{printable(event.text)}\n".encode(errors="replace"))
 
     return listener

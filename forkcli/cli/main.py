@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from forkcli.cli import branches, doctor, fleet, running, sessions, sharing
-from forkcli.cli.output import say
+from forkcli.cli.output import discard, say
 from forkcli.protocol.errors import INTERRUPTED, ForkagentError, describe
 
 BUG = "forkagent: this is a bug in forkagent"
@@ -82,7 +82,7 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
     except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush may fail on it again
+        discard(sys.stdout)
         if not isinstance(error, BrokenPipeError):
             say(f"forkagent: {describe(error)}")
         sys.exit(1)

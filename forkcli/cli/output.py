@@ -1,8 +1,10 @@
 """Plain output. stdout holds only answers and JSON; all else goes to stderr."""
 
+import os
 import shlex
 import sys
 from pathlib import Path
+from typing import TextIO
 
 import msgspec
 
@@ -10,7 +12,16 @@ from forkcli.ui.text import printable
 
 
 def say(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
+    try:
+        print(printable(text), file=sys.stderr, flush=True)
+    except OSError:  # nobody is reading, which is no reason to stop or to change the exit status
+        discard(sys.stderr)
+
+
+def discard(stream: TextIO) -> None:
+    """Send a broken stream to the null device, or Python's last flush would fail on it again."""
+    with open(os.devnull, "w") as null:  # noqa: PTH123
+        os.dup2(null.fileno(), stream.fileno())
 
 
 def print_json(value: object) -> None:

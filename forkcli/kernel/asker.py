@@ -1,6 +1,7 @@
 """Get one reply from a model: wait for the cache, a slot and the money; send; record the bill; retry."""
 
 import asyncio
+import contextlib
 import itertools
 import random
 from collections.abc import Awaitable, Callable
@@ -16,6 +17,7 @@ from forkcli.model.request import Body, breakpoints
 from forkcli.model.routes import Route, Routes
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import Json
+from forkcli.protocol.errors import SaveError
 from forkcli.protocol.events import Asking, Delta, DeltaKind, Reading, Retrying
 from forkcli.protocol.records import Charge, Purpose, Usage, now
 from forkcli.store.journal import Journal
@@ -26,6 +28,7 @@ LONGEST_BACKOFF = 8.0
 LONGEST_RETRY_AFTER = 300.0
 WARM_STAGGER_CAP = 5.0
 _LEAST_ROOM = 256
+_NOTE_COST_SECONDS = 1.0  # how much of a reply a crash can keep off the bill
 _SEARCH_TOKENS = 30_000  # what a server tool may add to the prompt
 
 T = TypeVar("T")
@@ -53,8 +56,10 @@ class Asker:
         async def send(route: Route) -> Reply:
             reply, need = Reply(), Need(route.spec, _SEARCH_TOKENS, warm_tokens=0, max_tokens=body["max_tokens"])
             async with route.throttle, self._routes.slots, self._budget.reserve(agent, need) as max_tokens:
-                await route.transport.send_whole(body | {"model": route.model, "max_tokens": max_tokens}, reply)
-                self._charge(agent, route, reply.usage, "search", fees=fee * reply.searches)
+                with self._journal.request() as note_cost:
+                    note_cost(_charge(agent, route, need.prompt_usage, "search", fees=fee))
+                    await route.transport.send_whole(body | {"model": route.model, "max_tokens": max_tokens}, reply)
+                    self._journal.emit(_charge(agent, route, reply.usage, "search", fees=fee * reply.searches))
             return reply
 
         return await self._retrying(agent, agent.setup.model, send)
@@ -89,7 +94,7 @@ class Asker:
                     await self._journal.commit()
                     body = Body(history, markers if spec.claude else (), route.model, max_tokens)
                     started = now()
-                    reply = await self._send(agent, route, history, body, lease, purpose)
+                    reply = await self._send(agent, route, history, body, lease, need, purpose)
         finally:
             lease.release()
         return Answer(reply, started, max_tokens < room)
@@ -99,13 +104,14 @@ class Asker:
         markers = [each for each in breakpoints(history) if each is not history]
         lease = await route.cache_of(history).admit(markers)
         try:
-            async with self._budget.reserve(agent, Need(route.spec, history.tokens, lease.warm_tokens, 0)):
-                await self._send(agent, route, history, Body(history, markers, route.model, 0), lease, "refresh")
+            need = Need(route.spec, history.tokens, lease.warm_tokens, 0)
+            async with self._budget.reserve(agent, need):
+                await self._send(agent, route, history, Body(history, markers, route.model, 0), lease, need, "refresh")
         finally:
             lease.release()
 
     async def _send(
-        self, agent: Agent, route: Route, history: History, body: Body, lease: Lease, purpose: Purpose
+        self, agent: Agent, route: Route, history: History, body: Body, lease: Lease, need: Need, purpose: Purpose
     ) -> Reply:
         loop, emit = asyncio.get_running_loop(), self._journal.emit
         sent_at, shown = loop.time(), purpose == "turn"
@@ -120,38 +126,42 @@ class Asker:
             if shown:
                 emit(Delta(agent=agent.id, kind=kind, text=text))
 
-        if shown:
-            self._table.mark_running(agent)
-            emit(Asking(agent=agent.id))
-        reply = Reply(counted, lambda: lease.written(sent_at), delta)
-        try:
-            await route.transport.send(body, reply)
-        finally:
-            if shown:
-                process = self._table.processes[agent.id]
-                process.draft = "" if reply.complete else reply.text or process.draft
+        timer: asyncio.TimerHandle
+
+        def note_so_far() -> None:
+            nonlocal timer
+            timer = loop.call_later(_NOTE_COST_SECONDS, note_so_far)
             if (usage := reply.usage) != Usage():
-                self._charge(agent, route, usage, purpose, miss=_miss(route, history, usage, lease))
+                with contextlib.suppress(SaveError):  # the estimate stands
+                    note_cost(_charge(agent, route, usage, purpose))
+
+        reply = Reply(counted, lambda: lease.written(sent_at), delta)
+        with self._journal.request() as note_cost:
+            note_cost(_charge(agent, route, need.prompt_usage, purpose))
+            timer = loop.call_later(_NOTE_COST_SECONDS, note_so_far)
+            if shown:
+                self._table.mark_running(agent)
+                emit(Asking(agent=agent.id))
+            try:
+                await route.transport.send(body, reply)
+            finally:
+                timer.cancel()
+                if shown:
+                    process = self._table.processes[agent.id]
+                    process.draft = "" if reply.complete else reply.text or process.draft
+                if (usage := reply.usage) != Usage():
+                    emit(_charge(agent, route, usage, purpose, miss=_miss(route, history, usage, lease)))
         return reply
 
-    def _charge(
-        self, agent: Agent, route: Route, usage: Usage, purpose: Purpose, *, miss: str = "", fees: float = 0
-    ) -> None:
-        cost, uncached = (
-            None if price is None else round(price + fees, 8)
-            for price in (route.spec.cost(usage), route.spec.uncached_cost(usage))
-        )
-        self._journal.emit(
-            Charge(
-                agent=agent.id,
-                model=route.model,
-                usage=usage,
-                cost_usd=cost,
-                uncached_usd=uncached,
-                purpose=purpose,
-                miss=miss,
-            )
-        )
+
+def _charge(agent: Agent, route: Route, usage: Usage, purpose: Purpose, *, miss: str = "", fees: float = 0) -> Charge:
+    cost, uncached = (
+        None if price is None else round(price + fees, 8)
+        for price in (route.spec.cost(usage), route.spec.uncached_cost(usage))
+    )
+    return Charge(
+        agent=agent.id, model=route.model, usage=usage, cost_usd=cost, uncached_usd=uncached, purpose=purpose, miss=miss
+    )
 
 
 def _miss(route: Route, history: History, usage: Usage, lease: Lease) -> str:

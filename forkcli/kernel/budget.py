@@ -26,11 +26,16 @@ class Need:
     max_tokens: int
     greedy: bool = False  # take all that is unreserved, not a share
 
+    @property
+    def prompt_usage(self) -> Usage:
+        """What the server is expected to count for the prompt."""
+        warm = min(self.warm_tokens, self.prompt_tokens)
+        return Usage(cache_read_input_tokens=warm, cache_creation_input_tokens=self.prompt_tokens - warm)
+
     def costs(self) -> tuple[float, float, float]:
         """In dollars: the prompt, each token of the reply, and the least request that is worth sending."""
         price = self.spec.price_for(self.prompt_tokens) or _UNKNOWN_PRICE
-        warm = min(self.warm_tokens, self.prompt_tokens)
-        prompt, per_token = dollars(price, Usage(0, warm, self.prompt_tokens - warm, 0)), price.output / 1e6
+        prompt, per_token = dollars(price, self.prompt_usage), price.output / 1e6
         return prompt, per_token, prompt + min(LEAST_REPLY, self.max_tokens) * per_token
 
     def tokens_for(self, share: float) -> int:

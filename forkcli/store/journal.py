@@ -1,6 +1,7 @@
 """The one way to change a session: an event is saved, folded in, and then shown to the listeners."""
 
 import contextlib
+import itertools
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -13,10 +14,11 @@ from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import Block, clean
 from forkcli.protocol.errors import BadInputError, SaveError
 from forkcli.protocol.events import Listener, Note
-from forkcli.protocol.records import Event, Kind, MapOrder, Message, Record, Setup, Switch
+from forkcli.protocol.records import Charge, Event, Kind, MapOrder, Message, Record, Setup, Switch, now
 from forkcli.protocol.session import Session
 from forkcli.store import reader
 from forkcli.store.file import SessionFile
+from forkcli.store.in_flight import InFlight
 
 TITLE_LENGTH = 200
 _RECORD_TYPES = frozenset(get_args(Record))
@@ -52,12 +54,16 @@ class Journal:
         self._failure: OSError | None = None
         self._listeners: list[Listener] = []
         self._unheard: list[Note] = []
+        self._listener_bug: Exception | None = None
+        self._in_flight: InFlight | None = None
+        self._request_numbers = itertools.count()
 
     @classmethod
     def create(cls, path: Path, records: list[Record]) -> "Journal":
         """A new session. Its file appears with the first thing that is worth keeping, or at `save`."""
         journal = cls(SessionFile(path), Session())
         journal._unwritten = list(_lines(records, journal.session))
+        journal._in_flight = InFlight(journal.session.header.id, path)
         return journal
 
     @classmethod
@@ -79,7 +85,20 @@ class Journal:
         journal = cls(file, saved.session)
         for warning in saved.warnings:
             journal.warn(warning)
+        journal._in_flight = InFlight(saved.session.header.id, path)
+        journal._charge_for_crash(journal._in_flight)
         return journal
+
+    def _charge_for_crash(self, in_flight: InFlight) -> None:
+        charges = [charge for charge in in_flight.left_by_a_crash() if charge.agent in self.session.agents]
+        for charge in charges:
+            self.emit(replace(charge, estimated=True, time=now()))
+        if not self._failure:
+            in_flight.clear()
+        if charges:
+            cost = sum(charge.cost_usd or 0 for charge in charges)
+            price = f", at about ${cost:.2f}" if cost else ""
+            self.warn(f"Requests in flight when forkagent last stopped ({len(charges)}) are added to the bill{price}.")
 
     @property
     def path(self) -> Path | None:
@@ -88,7 +107,7 @@ class Journal:
     def listen(self, listener: Listener) -> Callable[[], None]:
         """Follow events until the returned function is called. The first listener gets the notes made before it."""
         while self._unheard:
-            listener(self._unheard.pop(0))
+            self._tell(listener, self._unheard.pop(0))
         return self.watch(listener)
 
     def watch(self, listener: Listener) -> Callable[[], None]:
@@ -104,8 +123,35 @@ class Journal:
                 self._flush()
         elif isinstance(event, Note) and not self._listeners:
             self._unheard.append(event)
-        for listener in self._listeners:
+        for listener in tuple(self._listeners):
+            self._tell(listener, event)
+
+    def _tell(self, listener: Listener, event: Event) -> None:
+        """A listener's failure must not break the step that emitted the event. A bug is raised at `close`."""
+        try:
             listener(event)
+        except OSError:  # its terminal or pipe has gone
+            pass
+        except Exception as error:
+            self._listener_bug = self._listener_bug or error
+
+    @contextlib.contextmanager
+    def request(self) -> Iterator[Callable[[Charge], None]]:
+        """Around a request and the emitting of its charge. Yields a function that notes its cost so far."""
+        in_flight, number = self._in_flight, next(self._request_numbers)
+
+        def note(charge: Charge) -> None:
+            try:
+                if in_flight and charge.cost_usd != 0:
+                    in_flight.note(number, charge)
+            except OSError as error:
+                raise self._save_error(error) from None
+
+        try:
+            yield note
+        finally:
+            if in_flight:
+                in_flight.end(number)
 
     def warn(self, text: str) -> None:
         self.emit(Note(text=clean(text), level="warning"))
@@ -163,6 +209,11 @@ class Journal:
         with contextlib.closing(self._file):
             if self._failure:
                 self.save()
+            if self._in_flight and self._file.is_open:
+                self._in_flight.clear()
+        if bug := self._listener_bug:
+            self._listener_bug = None
+            raise bug
 
     def _titled(self, event: Event) -> bool:
         if isinstance(event, MapOrder):

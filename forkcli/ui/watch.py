@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,7 @@ from forkcli.protocol.records import LIVE, MAIN, Born, Event, Status, ToolEnd, T
 from forkcli.protocol.session import Session
 from forkcli.ui import calls, lines
 from forkcli.ui.draft import prose
+from forkcli.ui.outlet import Outlet
 from forkcli.ui.text import one_line
 
 if TYPE_CHECKING:
@@ -32,10 +33,11 @@ async def watch(chats: list[Chat], approvals: Approvals) -> AsyncIterator[None]:
         async with Monitor(chats, approvals).shown():
             yield
         return
-    with ExitStack() as stack:
+    async with AsyncExitStack() as stack:
+        outlet = await stack.enter_async_context(Outlet(sys.stderr))
         for number, chat in enumerate(chats, 1):
             branch = f"branch {number} " if len(chats) > 1 else ""
-            stack.callback(chat.listen(partial(_log, chat.session, branch)))
+            stack.callback(chat.listen(partial(_log, outlet, chat.session, branch)))
         yield
 
 
@@ -73,6 +75,6 @@ def _of(agent: str, text: str) -> str:
     return one_line(f"[{agent}] {text}")
 
 
-def _log(session: Session, branch: str, event: Event) -> None:
+def _log(outlet: Outlet, session: Session, branch: str, event: Event) -> None:
     if line := plain_line(session, event):
-        print(branch + line, file=sys.stderr, flush=True)
+        outlet.write(f"{branch}{line}\n".encode(errors="replace"))

@@ -5,13 +5,13 @@ from forkcli.ui.watch import print_answer, watch
 from tests.support.api import Reply, call
 
 
-async def test_without_a_terminal_progress_is_plain_lines_on_stderr(desk, capsys):
+async def test_without_a_terminal_progress_is_plain_lines_on_stderr(desk, capfd):
     replies = [Reply(status=529), call("calculate", expression="1/0")]
     desk.script(main=[call("fork", prompts=["TASK-sum \x1b[2J"]), "THE-ANSWER"], sum=[lambda *_: replies.pop(0)])
     async with desk.chat() as chat, watch([chat], desk.opened.approvals):
         chat.say("TASK-main")
         await chat.settled()
-    out, err = capsys.readouterr()
+    out, err = capfd.readouterr()
     starts = [
         "[main] fork 1 task",
         "[1] forked: TASK-sum",
