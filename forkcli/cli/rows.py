@@ -17,7 +17,7 @@ from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.records import MAIN, Event, MapOrder, Status
 from forkcli.protocol.session import Session
 from forkcli.runtime import Chat
-from forkcli.store import loading, memo
+from forkcli.store import loading, memo, private_file
 
 
 class Rows:
@@ -33,7 +33,7 @@ class Rows:
         if out:
             loading.refuse_to_overwrite(out)
         try:
-            file = out.open("wb") if out else None
+            file = private_file.create(out) if out else None
         except OSError as error:
             raise BadInputError(f"{out} cannot be written: {error.strerror}.") from None
         if out:
