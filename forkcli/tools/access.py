@@ -46,9 +46,19 @@ class Access:
     def name(self, place: Place) -> str:
         return rules.name_of(place.known, self.folder)
 
+    def reads_freely(self, agent: Agent, place: Place) -> bool:
+        return self._is_readable(place) and (agent.rights is None or "read_file" in agent.rights)
+
+    def writes_freely(self, agent: Agent, tool: str, place: Place) -> bool:
+        isolated = isinstance(self._kernel.workplaces.of(agent), Isolated)
+        return isolated or self._kernel.machine.approvals.is_allowed(self._request_to_write(agent, tool, place, ""))
+
+    def _is_readable(self, place: Place) -> bool:
+        return any(place.known.is_relative_to(folder) for folder in self._readable)
+
     async def permit_reading(self, agent: Agent, path: str) -> None:
         place = await self.place(agent, path)
-        if not any(place.known.is_relative_to(folder) for folder in self._readable):
+        if not self._is_readable(place):
             name, around = self.name(place), place.known if place.real.is_dir() else place.known.parent
             subject = f"{name}/" if place.real.is_dir() else name
             offers = (clean(f"read_file({around / '**'})"),)
@@ -62,9 +72,11 @@ class Access:
             if await workspace.ignores(place):
                 raise ToolError(f"git ignores {name}, so a change to it in your isolated copy would never be merged.")
             return
+        await self._kernel.machine.approvals.require(self._request_to_write(agent, tool, place, diff))
+
+    def _request_to_write(self, agent: Agent, tool: str, place: Place, diff: str) -> Request:
+        name = self.name(place)
         routine = rules.is_routine(name)
-        title = f"{'Edit' if place.real.exists() else 'Create'} {name}"
+        title = f"{'Edit' if os.path.lexists(place.real) else 'Create'} {name}"
         offers = ("edit_file" if routine else f"edit_file({name})",)
-        await self._kernel.machine.approvals.require(
-            Request(agent, tool, (name,), title, diff, is_diff=True, offers=offers, routine=routine)
-        )
+        return Request(agent, tool, (name,), title, diff, is_diff=True, offers=offers, routine=routine)

@@ -1,13 +1,9 @@
 """read_file, write_file and edit_file."""
 
 import asyncio
-import difflib
 import hashlib
 import io
 import itertools
-import os
-import shutil
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -19,11 +15,12 @@ from forkcli.kernel.kernel import Kernel
 from forkcli.kernel.tool import Arguments, Call, Result, Tool
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import ToolError
+from forkcli.tools import diffs, saving
 from forkcli.tools.access import Access
-from forkcli.tools.text_file import TextFile
+from forkcli.tools.text_file import LARGEST_WHOLE, TextFile
+from forkcli.workspace.git import in_thread
 from forkcli.workspace.kinds import Place
 
-LARGEST_WHOLE = 50 << 20  # larger files can be read in parts, but not edited
 SHOWN_LINES = 2000
 SHOWN_CHARACTERS = 60_000
 _SHOWN_DIFF = 100_000
@@ -54,14 +51,22 @@ class EditArguments(Arguments):
 
 @dataclass(frozen=True)
 class Change:
-    data: bytes
+    place: Place
+    before: bytes | None  # None for a new file
+    after: bytes
     diff: str
-    informed: bool  # the agent knows all that the file will hold
+    seen: dict[str, str]  # the new digest, if the agent knows all that the file will hold
+
+    @property
+    def shown(self) -> str:
+        left_out = len(self.diff) - _SHOWN_DIFF
+        return f"{self.diff[:_SHOWN_DIFF]}\n[… and {left_out:,} characters more]" if left_out > 0 else self.diff
 
 
 class FileTools:
     def __init__(self, kernel: Kernel, access: Access) -> None:
         self._places, self._access = kernel.workplaces, access
+        self._approved: dict[str, Change] = {}  # by agent, from the approval of its call until that runs
 
     def tools(self) -> list[Tool]:
         return [
@@ -78,36 +83,67 @@ class FileTools:
         return await asyncio.to_thread(read, place, self._access.name(place), given)
 
     async def _permit_change(self, call: Call, given: WriteArguments | EditArguments) -> None:
-        place = await self._access.place(call.agent, given.path, writing=True)
-        tool = "edit_file" if isinstance(given, EditArguments) else "write_file"
-        await self._access.permit_writing(call.agent, tool, place, self._plan(call, given, place).diff)
+        agent, tool = call.agent, _tool(given)
+        place = await self._access.place(agent, given.path, writing=True)
+        try:
+            change = await self._plan(call, given, place)
+        except (ToolError, OSError) as error:
+            if not self._access.reads_freely(agent, place):  # why it fails would tell what the file holds
+                detail = f"This will change nothing, and the model will be told: {error}"
+                await self._access.permit_writing(agent, tool, place, clean(detail))
+            raise
+        await self._access.permit_writing(agent, tool, place, change.shown)
+        self._approved[agent.id] = change
 
     async def _change(self, call: Call, given: WriteArguments | EditArguments) -> Result:
+        while not (result := await self._apply(call, given, self._approved.pop(call.agent.id))):
+            await self._permit_change(call, given)
+        return result
+
+    async def _apply(self, call: Call, given: WriteArguments | EditArguments, approved: Change) -> Result | None:
+        """None if the file has changed since the question, so that the user would get a diff that they did not see."""
         place = await self._access.place(call.agent, given.path, writing=True)
+        if place != approved.place:
+            return None
         name = self._access.name(place)
         async with (workspace := self._places.of(call.agent)).lock:
-            change = self._plan(call, given, place)  # again, for the file may have changed while the user was asked
-            _write(place.real, change.data)
+            change = await self._plan(call, given, place, approved)
+            if change.diff != approved.diff and not self._access.writes_freely(call.agent, _tool(given), place):
+                return None
+            await in_thread(saving.save, place.real, change.after, change.before)
             changed = self._places.claim(call.agent, (name,))
             await self._places.snapshot_locked(call.agent, workspace)
-        seen = {name: _digest(change.data)} if change.informed else {}
         verb = "Edited" if isinstance(given, EditArguments) else "Wrote"
-        return Result(f"{verb} {name}.", diff=change.diff, seen=seen, changed=changed)
+        return Result(f"{verb} {name}.", diff=change.shown, seen=change.seen, changed=changed)
 
-    def _plan(self, call: Call, given: WriteArguments | EditArguments, place: Place) -> Change:
-        name, editing = self._access.name(place), isinstance(given, EditArguments)
-        data = _whole(place.real, name) if editing or place.real.exists() else None
-        seen = call.agent.seen.get(name)
-        current = data is None or seen == _digest(data)
-        before = TextFile.decode(data or b"", name)
-        if isinstance(given, EditArguments):
-            after = before.edited(given.old, given.new, every=given.all)
-        elif current:
-            after = before.rewritten(given.content)
-        else:
-            why = "has changed since you read it" if seen else "exists, and you have not read it"
-            raise ToolError(f"{name} {why}. Read it first, so that you erase nobody's work.")
-        return Change(after.encode(), _diff(name, before.text, after.text), current or seen is None)
+    async def _plan(
+        self, call: Call, given: WriteArguments | EditArguments, place: Place, earlier: Change | None = None
+    ) -> Change:
+        name = self._access.name(place)
+        return await asyncio.to_thread(_plan, given, place, name, call.agent.seen.get(name), earlier)
+
+
+def _tool(given: WriteArguments | EditArguments) -> str:
+    return "edit_file" if isinstance(given, EditArguments) else "write_file"
+
+
+def _plan(
+    given: WriteArguments | EditArguments, place: Place, name: str, seen: str | None, earlier: Change | None
+) -> Change:
+    data = _whole(place.real, name) if isinstance(given, EditArguments) or place.real.exists() else None
+    if earlier and earlier.before == data:
+        return earlier
+    known = data is None or seen == _digest(data)
+    before = TextFile.decode(data or b"", name)
+    if isinstance(given, EditArguments):
+        after = before.edited(given.old, given.new, every=given.all)
+    elif known:
+        after = before.rewritten(given.content)
+    else:
+        why = "has changed since you read it" if seen else "exists, and you have not read it"
+        raise ToolError(f"{name} {why}. Read it first, so that you erase nobody's work.")
+    written, diff = after.encode(), clean(diffs.unified(name, before.text, after.text))
+    return Change(place, data, written, diff, {name: _digest(written)} if known else {})
 
 
 def read(place: Place, name: str, given: ReadArguments) -> Result:
@@ -153,32 +189,5 @@ def _whole(path: Path, name: str) -> bytes:
     return path.read_bytes()
 
 
-def _write(path: Path, data: bytes) -> None:
-    """Atomically where that keeps all else about the file, so that a full disk cannot leave half of it."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    info = path.stat() if path.exists() else None
-    if info is None or info.st_nlink > 1 or info.st_uid != os.geteuid() or not os.access(path, os.W_OK):
-        path.write_bytes(data)
-        return
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".forkagent-") as scratch:
-        (draft := Path(scratch, "draft")).write_bytes(data)
-        shutil.copymode(path, draft)
-        draft.replace(path)
-
-
 def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
-
-
-def _diff(name: str, before: str, after: str) -> str:
-    old, new = (_lines(text) for text in (before, after))
-    diff = clean("\n".join(difflib.unified_diff(old, new, f"a/{name}", f"b/{name}", lineterm="")))
-    return (
-        diff
-        if len(diff) <= _SHOWN_DIFF
-        else f"{diff[:_SHOWN_DIFF]}\n[… and {len(diff) - _SHOWN_DIFF:,} characters more]"
-    )
-
-
-def _lines(text: str) -> list[str]:
-    return text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []

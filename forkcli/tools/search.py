@@ -13,6 +13,7 @@ from forkcli.kernel.tool import Arguments, Call, Result, Tool
 from forkcli.protocol.errors import ToolError
 from forkcli.sandbox.shell import Command
 from forkcli.tools.access import Access
+from forkcli.workspace.kinds import Place
 
 SECONDS = 60
 GREP = "Search the contents of files for a regular expression. Gives path:line:text. Skips what git ignores."
@@ -55,7 +56,8 @@ class SearchTools:
         folder = place.real if name.startswith("/") or name == "." else place.real.parents[len(Path(name).parts) - 1]
         folder = folder if folder.is_dir() else folder.parent
         glob = given.pattern.removeprefix(f"{place.known}/")
-        argv = _grep(given, name) if isinstance(given, GrepArguments) else _walker("glob", name, glob)
+        copy = await self._copy_in_reach(call, place) if name.startswith("/") else ("", "")
+        argv = _grep(given, name, copy) if isinstance(given, GrepArguments) else _walker(*copy, "glob", name, glob)
         command = Command(lambda: self._kernel.kept.new_file("search"))
         done = await command.run(argv, folder, self._kernel.machine.environment, "", SECONDS)
         found = re.sub(r"(?m)^\./", "", done.output).rstrip("\n")
@@ -63,13 +65,20 @@ class SearchTools:
             return Result(f"{found}\n[The search {done.ending}.]".strip(), error=True)
         return Result(found or "Nothing matches.")
 
+    async def _copy_in_reach(self, call: Call, place: Place) -> tuple[str, str]:
+        """The project's path and that of the agent's copy, if a search of this place has to read the copy."""
+        project = await self._access.place(call.agent, str(self._kernel.machine.project.root))
+        reached = place.real != place.known or project.known.is_relative_to(place.known)
+        return (str(project.known), str(project.real)) if reached and project.real != project.known else ("", "")
 
-def _grep(given: GrepArguments, path: str) -> list[str]:
+
+def _grep(given: GrepArguments, path: str, copy: tuple[str, str]) -> list[str]:
     # ripgrep's own --glob brings ignored files back, and a file type can only match a name.
-    if not shutil.which("rg") or set(given.glob) & set("/:!"):
-        return _walker("grep", path, given.glob, given.pattern, str(int(given.ignore_case)), str(given.context))
+    # Nor can it print a file under another name than the one that it read.
+    if not shutil.which("rg") or set(given.glob) & set("/:!") or any(copy):
+        return _walker(*copy, "grep", path, given.glob, given.pattern, str(int(given.ignore_case)), str(given.context))
     options = ["--line-number", "--with-filename", "--no-heading", "--max-columns=400", "--max-columns-preview"]
-    options += ["--ignore-case"] * given.ignore_case + [f"--context={given.context}"]
+    options += ["--ignore-case" if given.ignore_case else "--case-sensitive", f"--context={given.context}"]
     options += [f"--type-add=wanted:{given.glob}", "--type=wanted"] if given.glob else []
     return [*_RIPGREP, *options, f"--regexp={given.pattern}", "--", path]
 

@@ -1,11 +1,16 @@
 """A file's bytes as text, in such a way that an edit changes no byte that it was not asked to."""
 
+import bisect
 import codecs
+import functools
 import re
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from forkcli.protocol.errors import ToolError
 
+LARGEST_WHOLE = 50 << 20  # larger files can be read in parts, but not edited
 _MARKS = {
     codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF32_LE: "utf-32-le",
@@ -14,7 +19,7 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
 # A byte that is not UTF-8 is held as a lone surrogate, and shown to the model as U+FFFD.
-_STRAY = "[\udc80-\udcff\ufffd]"
+_STRAY = re.compile("[\udc80-\udcff]")
 
 
 @dataclass(frozen=True)
@@ -36,9 +41,9 @@ class TextFile:
     def encode(self) -> bytes:
         return self.mark + self.text.encode(_MARKS.get(self.mark, "utf-8"), "surrogateescape")
 
-    @property
+    @functools.cached_property
     def has_stray_bytes(self) -> bool:
-        return bool(re.search("[\udc80-\udcff]", self.text))
+        return bool(_STRAY.search(self.text))
 
     def rewritten(self, content: str) -> "TextFile":
         """New content in this file's encoding and line ends."""
@@ -49,33 +54,44 @@ class TextFile:
 
     def edited(self, old: str, new: str, *, every: bool) -> "TextFile":
         """`old` matches whatever line ends the file has."""
-        lines = (re.escape(line).replace("\ufffd", _STRAY) for line in re.split(r"\r?\n", old))
-        matches = list(re.finditer(r"\r?\n".join(lines), self.text))
-        if not matches:
+        spans = list(self._find(old))
+        if not spans:
             raise ToolError("`old` is not in the file. It must match exactly, white space too; read the file again.")
-        if len(matches) > 1 and not every:
-            where = ", ".join(str(self.text.count("\n", 0, match.start()) + 1) for match in matches[:8])
-            raise ToolError(
-                f"`old` is in the file {len(matches)} times (lines {where}). Give more of it, or set `all`."
-            )
-        pieces, position = [], 0
-        for match in matches:
-            pieces += [self.text[position : match.start()], self._replacement(match, new)]
-            position = match.end()
+        if len(spans) > 1 and not every:
+            where = ", ".join(str(self.text.count("\n", 0, start) + 1) for start, _ in spans[:8])
+            raise ToolError(f"`old` is in the file {len(spans)} times (lines {where}). Give more of it, or set `all`.")
+        if len(self.text) + len(spans) * (len(new) - len(old)) > LARGEST_WHOLE:
+            raise ToolError(f"The file would grow past {LARGEST_WHOLE >> 20} MB. Change it with a command.")
+        replacement = functools.cache(self._replacement)
+        pieces, position, newline, last_newline = [], 0, -1, self.text.rfind("\n")
+        for start, end in spans:
+            if newline < end:  # looked for once a line, however many matches the line has
+                newline = self.text.find("\n", end) if end <= last_newline else last_newline
+            line_end = "\r\n" if newline > 0 and self.text[newline - 1] == "\r" else "\n"
+            pieces += [self.text[position:start], replacement(self.text[start:end], new, line_end)]
+            position = end
         return replace(self, text="".join([*pieces, self.text[position:]]))
 
-    def _replacement(self, match: re.Match[str], new: str) -> str:
+    def _find(self, old: str) -> Iterator[tuple[int, int]]:
+        """By plain search in the text as the model sees it. A regular expression could hold the GIL for minutes."""
+        shown, old = _as_shown(self.text), _as_shown(old)
+        dropped = [found.start() - number for number, found in enumerate(re.finditer("\r\n", self.text))]
+        end = 0
+        while (start := shown.find(old, end)) >= 0:
+            end = start + len(old)
+            yield start + bisect.bisect_left(dropped, start), end + bisect.bisect_left(dropped, end)
+
+    def _replacement(self, old: str, new: str, last_end: str) -> str:
         """A line that stays keeps its own bytes and line end. A new one takes the end of the line it replaces."""
-        *old_parts, old_last = re.split(r"(\r?\n)", match[0])
-        old_lines, ends = [*old_parts[::2], old_last], old_parts[1::2]
-        shown = [re.sub(_STRAY, "\ufffd", line) for line in old_lines]
-        following = self.text.find("\n", match.end())
-        nearest = following if following >= 0 else self.text.rfind("\n")
-        ends.append("\r\n" if self.text[max(nearest - 1, 0) : nearest + 1] == "\r\n" else "\n")
+        parts = re.split(r"(\r?\n)", old)
+        old_lines, ends = parts[::2], [*parts[1::2], last_end]
+        places = defaultdict(list)
+        for number, line in enumerate(old_lines):
+            places[_as_shown(line)].append(number)
         result, place = [], 0
         for line in re.split(r"\r?\n", new):
-            if line in shown[place:]:
-                place = shown.index(line, place)
+            if (same := places.get(line)) and same[-1] >= place:
+                place = same[bisect.bisect_left(same, place)]
                 result += [old_lines[place], ends[place]]
                 place += 1
             else:
@@ -89,3 +105,7 @@ class TextFile:
                 "The file is not UTF-8, so only ASCII can safely be written to it, and it was left alone. "
                 "Edit around the other characters, or convert the file first."
             )
+
+
+def _as_shown(text: str) -> str:
+    return _STRAY.sub("\ufffd", text.replace("\r\n", "\n"))

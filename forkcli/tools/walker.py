@@ -1,6 +1,9 @@
-"""List and search the files that match a glob: `walker.py LISTER glob|grep PATH GLOB [REGEX CASELESS CONTEXT]`.
+"""List and search the files that match a glob.
+
+    walker.py LISTER PROJECT COPY glob|grep PATH GLOB [REGEX CASELESS CONTEXT]
 
 LISTER is the ripgrep command that lists a folder's files. If it is empty, they are found here, as ripgrep would.
+Unless COPY is empty, that folder is read in place of PROJECT, and its files are named as if they were there.
 """
 
 import io
@@ -17,13 +20,26 @@ Rules = list[tuple[Path, GitIgnoreSpec]]
 _LONGEST_LINE = 400
 
 
-def files(top: Path, glob: str, lister: list[str]) -> Iterator[Path]:
-    if not top.is_dir():
-        yield top
-        return
+def files(top: Path, glob: str, lister: list[str], project: Path, copy: Path | None) -> Iterator[tuple[Path, Path]]:
+    """Each file's name, and where it is."""
     wanted = GitIgnoreSpec.from_lines(_alternatives(glob.removeprefix("./") or "*"))
-    found = _listed(top, lister) if lister else _walk(top, top.resolve(), _rules_above(top.resolve()))
-    yield from (path for path in found if wanted.match_file(path.relative_to(top)) or wanted.match_file(path))
+    for name, path in _with_copy(top, lister, project, copy) if copy else ((p, p) for p in _under(top, lister)):
+        if name == top or wanted.match_file(name.relative_to(top)) or wanted.match_file(name):
+            yield name, path
+
+
+def _with_copy(top: Path, lister: list[str], project: Path, copy: Path) -> Iterator[tuple[Path, Path]]:
+    inside = top.is_relative_to(project)
+    for path in _under(copy / top.relative_to(project) if inside else copy, lister):
+        yield project / path.relative_to(copy), path
+    if not inside:
+        yield from ((path, path) for path in _under(top, lister) if not any(map(path.is_relative_to, (project, copy))))
+
+
+def _under(top: Path, lister: list[str]) -> Iterator[Path]:
+    if not top.is_dir():
+        return iter([top])
+    return _listed(top, lister) if lister else _walk(top, top.resolve(), _rules_above(top.resolve()))
 
 
 def _listed(top: Path, lister: list[str]) -> Iterator[Path]:
@@ -65,7 +81,7 @@ def _walk(shown: Path, folder: Path, rules: Rules) -> Iterator[Path]:
             yield shown / entry.name
 
 
-def matches(path: Path, pattern: re.Pattern[str], context: int) -> Iterator[str]:
+def matches(name: Path, path: Path, pattern: re.Pattern[str], context: int) -> Iterator[str]:
     try:
         text = path.read_bytes().decode("utf-8-sig", "replace")
     except OSError:
@@ -74,18 +90,26 @@ def matches(path: Path, pattern: re.Pattern[str], context: int) -> Iterator[str]
     hits = {number for number, line in enumerate(lines) if pattern.search(line)}
     for number in sorted({n for hit in hits for n in range(max(hit - context, 0), min(hit + context + 1, len(lines)))}):
         mark = ":" if number in hits else "-"
-        yield f"{path}{mark}{number + 1}{mark}{lines[number][:_LONGEST_LINE]}"
+        yield f"{name}{mark}{number + 1}{mark}{lines[number][:_LONGEST_LINE]}"
 
 
 def main(
-    lister: str, mode: str, top: str, glob: str, expression: str = "", caseless: str = "0", context: str = "0"
+    lister: str,
+    project: str,
+    copy: str,
+    mode: str,
+    top: str,
+    glob: str,
+    expression: str = "",
+    caseless: str = "0",
+    context: str = "0",
 ) -> int:
     assert isinstance(sys.stdout, io.TextIOWrapper)
     sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     try:
         pattern = re.compile(expression, re.IGNORECASE * int(caseless))
-        for path in files(Path(top), glob, lister.split()):
-            for line in matches(path, pattern, int(context)) if mode == "grep" else [str(path)]:
+        for name, path in files(Path(top), glob, lister.split(), Path(project), Path(copy) if copy else None):
+            for line in matches(name, path, pattern, int(context)) if mode == "grep" else [str(name)]:
                 print(line)
     except (re.error, ValueError) as error:
         print(f"The pattern is not valid: {error}.")

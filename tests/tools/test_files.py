@@ -1,13 +1,17 @@
 import base64
 import io
 import os
+import resource
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 from forkcli.protocol.errors import ToolError
+from forkcli.tools import diffs, saving
 from forkcli.tools.text_file import TextFile
-from tests.support import Reply, call
+from tests.support import Reply, call, eventually
 
 LINES = "".join(f"line {n:02}\n" for n in range(30))
 
@@ -145,3 +149,94 @@ async def test_search_honours_ignore_files_with_ripgrep_and_without(desk, monkey
         "Nothing matches.",
     ]
     assert "status 2" in invalid
+
+
+@pytest.mark.needs("git", "bwrap")
+async def test_a_search_above_the_working_folder_reads_the_copy(desk):
+    desk.write({"lib/util.txt": "marker PARENTS\n", "app/main.txt": "x\n"})
+    desk.commit_all()
+    searches = [("grep", {"pattern": "^marker", "path": path}) for path in ("../lib/util.txt", "..", "../..")]
+    desk.script(
+        main=[call("fork", prompts=["TASK-part"], workspace="isolated")],
+        part=[
+            call("bash", command="rm ../lib/util.txt; echo marker CHILDS | tee ../lib/util.txt > ../lib/new.md"),
+            Reply(calls=[*((name, each | {"glob": "*.txt"}) for name, each in searches)]),
+            call("glob", pattern="*.md", path="../lib"),
+        ],
+    )
+    await desk.ask(yes=True, folder=desk.work / "app")
+    assert desk.of("TASK-part")[2].results == [f"{desk.work}/lib/util.txt:1:marker CHILDS"] * 3
+    assert desk.of("TASK-part")[3].results == [f"{desk.work}/lib/new.md"]
+
+
+async def test_an_edit_of_an_unread_file_does_not_count_as_reading_it(desk):
+    desk.write({"a.txt": LINES})
+    edit, overwrite = {"path": "a.txt", "old": "line 05", "new": "EDIT"}, {"path": "a.txt", "content": ""}
+    desk.script(main=[call("edit_file", **edit), call("write_file", **overwrite)])
+    await desk.ask(yes=True)
+    assert desk.read("a.txt") == LINES.replace("line 05", "EDIT")
+
+
+async def test_an_edit_whose_diff_changed_during_the_question_is_asked_about_again(desk):
+    desk.write({"a.txt": "old\n"})
+    desk.script(main=[call("edit_file", path="a.txt", old="old", new="new", all=True)])
+    async with desk.chat(can_ask=True) as chat:
+        approvals = desk.opened.approvals
+        chat.say("TASK-main")
+        await eventually(lambda: approvals.pending)
+        desk.write({"a.txt": "old\nmy gold\n"})
+        approvals.answer(approvals.pending[0], "yes")
+        await eventually(lambda: approvals.pending)
+        assert "+my gnew" in approvals.pending[0].detail
+        approvals.answer(approvals.pending[0], "no")
+        await chat.settled()
+    assert desk.read("a.txt") == "old\nmy gold\n"
+
+
+@pytest.mark.parametrize("kind", ["new", "plain", "hard-linked"])
+def test_a_full_disk_leaves_no_cut_file(tmp_path, kind):
+    path, before = tmp_path / "file", None if kind == "new" else b"old" * 100
+    if before:
+        path.write_bytes(before)
+    if kind == "hard-linked":
+        os.link(path, tmp_path / "other")
+    names, limits = sorted(tmp_path.iterdir()), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            saving.save(path, b"new" * 1000, before)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert sorted(tmp_path.iterdir()) == names and all(name.read_bytes() == before for name in names)
+    saving.save(path, b"new", before)
+    assert {name.read_bytes() for name in tmp_path.iterdir()} == {b"new"}
+
+
+def test_a_file_that_changed_at_the_last_moment_is_left_alone(tmp_path):
+    (path := tmp_path / "file").write_bytes(b"the user's")
+    with pytest.raises(ToolError, match="left alone"):
+        saving.save(path, b"new", None)
+    assert path.read_bytes() == b"the user's"
+
+
+@given(*[st.lists(st.sampled_from("abcdefghijkl"), max_size=30)] * 2)
+def test_a_diff_leads_from_the_old_lines_to_the_new(old, new):
+    result, position = [], 0
+    for line in diffs.unified("f", "\n".join(old), "\n".join(new)).split("\n")[2:]:
+        if line.startswith("@@"):
+            start = max(int(line.split()[1][1:].split(",")[0]) - 1, 0)
+            result, position = result + old[position:start], start
+            continue
+        if line[0] != "+":
+            assert old[position] == line[1:]
+            position += 1
+        if line[0] != "-":
+            result.append(line[1:])
+    assert result + old[position:] == new
+
+
+@pytest.mark.parametrize("line", ["id {}\nstate old\n", "same\nstate old\n"])
+def test_a_diff_of_many_changes_shows_only_those(line):
+    before = "".join(line.format(n) for n in range(20_000))
+    after = TextFile(before).edited("old", "new", every=True).text
+    assert diffs.unified("f", before, after).count("\n-") == 20_000
