@@ -21,7 +21,8 @@ T = TypeVar("T")
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
 Mode = Literal["ask", "edits", "plan", "yes"]
 Positive = Annotated[int, Meta(ge=1)]
-Dollars = Annotated[float, Meta(ge=0)]
+MOST_DOLLARS = 1_000_000_000  # a bound also keeps out inf and nan
+Dollars = Annotated[float, Meta(ge=0, le=MOST_DOLLARS)]
 
 
 class Table(Struct, frozen=True, forbid_unknown_fields=True):
@@ -59,6 +60,18 @@ class Endpoint(Table, frozen=True):
     price: Price | None = None
 
 
+class Sandbox(Table, frozen=True):
+    """What confined commands get beyond the project and the toolchains."""
+
+    paths: tuple[str, ...] = ()
+    variables: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for path in self.paths:
+            if "\0" in path or not (path == "~" or path.startswith(("/", "~/"))):
+                raise ValueError(f"each of `paths` must start with / or ~/, unlike {path!r}")
+
+
 class Config(Table, frozen=True):
     model: str | None = None
     effort: Effort | None = None
@@ -66,6 +79,7 @@ class Config(Table, frozen=True):
     workspace: WorkspaceKind = "shared"
     allow: tuple[str, ...] = ()
     limits: Limits = Limits()
+    sandbox: Sandbox = Sandbox()
     endpoints: dict[str, Endpoint] = {}
 
 

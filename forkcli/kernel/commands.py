@@ -1,6 +1,7 @@
 """Agents' shell commands: approving them, and running them in the agent's files."""
 
 import asyncio
+import contextlib
 import errno
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,11 +10,12 @@ from forkcli.approval import rules
 from forkcli.approval.queue import Request
 from forkcli.kernel.workplaces import Workplaces, mentions
 from forkcli.machine import Machine
+from forkcli.model.history import FORKING_TOOLS
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.errors import ToolError
 from forkcli.protocol.events import ToolOutput
 from forkcli.protocol.records import WorkspaceKind
-from forkcli.sandbox import bubblewrap
+from forkcli.sandbox import bubblewrap, environment, seccomp
 from forkcli.sandbox.policy import Mount, Policy
 from forkcli.sandbox.shell import Command, Completed
 from forkcli.store.journal import Journal
@@ -44,6 +46,9 @@ class Commands:
         """A command in the sandbox needs no approval, unless it wants the network."""
         if self._machine.approvals.no_commands:
             raise ToolError(self._machine.approvals.no_commands)
+        # A batch's commands answer to the role of the agent that names them, not to those of its children.
+        if not _may_use_bash(agent) and (not lasting or _is_forking(agent)):
+            raise ToolError("You may not use bash, so you cannot run a command as a check or a stage either.")
         confined = self._places.confined(agent, kind)
         if confined and await asyncio.to_thread(bubblewrap.works) and not network:
             return
@@ -77,12 +82,17 @@ class Commands:
         """Run a line that has been approved, in the agent's files or in the workspace given."""
         argv = ["bash", "-c", line]
         folder, mounts = await (workspace or self._places.of(agent)).launch(read_only=self._places.read_only(agent))
-        if mounts is not None:
-            policy = Policy(folder, (*mounts, Mount(self._kept.folder, self._kept.folder)), network)
-            argv = await asyncio.to_thread(bubblewrap.wrap, argv, policy)
-            folder = self._machine.project.root  # on a worker, the other may be there only inside the sandbox
+        inherited, descriptors = self._machine.environment, []
         try:
-            return await command.run(argv, folder, {**self._machine.environment, **(variables or {})}, stdin, timeout)
+            with contextlib.ExitStack() as stack:
+                if mounts is not None:
+                    readable = await asyncio.to_thread(self._machine.readable)
+                    policy = Policy(folder, (*mounts, Mount(self._kept.folder, self._kept.folder)), network, readable)
+                    descriptors.append(stack.enter_context(seccomp.descriptor()))
+                    argv = await asyncio.to_thread(bubblewrap.wrap, argv, policy, descriptors[0])
+                    inherited = environment.without_secrets(inherited, self._machine.sandbox.variables)
+                    folder = self._machine.project.root  # on a worker, the other may be there only inside the sandbox
+                return await command.run(argv, folder, {**inherited, **(variables or {})}, stdin, timeout, descriptors)
         except ValueError:
             raise ToolError("A command cannot hold a NUL character.") from None
         except OSError as error:
@@ -94,3 +104,15 @@ class Commands:
         for job in self.background.pop(agent.id, {}).values():
             job.task.cancel()
             await asyncio.gather(job.task, return_exceptions=True)
+
+
+def _may_use_bash(agent: Agent) -> bool:
+    offered = any(tool.get("name") == "bash" for tool in agent.setup.tools)
+    return offered and (agent.rights is None or "bash" in agent.rights)
+
+
+def _is_forking(agent: Agent) -> bool:
+    """Whether its model is in a call of fork or map. At any other time a batch's command was named earlier."""
+    running = agent.started_calls - agent.ended_calls.keys()
+    calls = agent.head.calls if agent.head else []
+    return any(call["name"] in FORKING_TOOLS and call["id"] in running for call in calls)

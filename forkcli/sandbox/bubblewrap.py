@@ -1,30 +1,24 @@
 """bubblewrap: a shell that sees the machine read-only, with no network, no sockets and no credentials."""
 
 import functools
-import os
 import subprocess
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from forkcli import config
-from forkcli.sandbox.policy import Mount, Policy
+from forkcli.sandbox import environment, seccomp
+from forkcli.sandbox.layers import Cover, Layer, Link, layers
+from forkcli.sandbox.policy import Policy
 
-_CREDENTIALS = (
-    ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".netrc", ".npmrc", ".pypirc", ".pgpass",
-    ".git-credentials", ".password-store", ".claude", ".claude.json", ".codex", ".pi", ".config/anthropic",
-    ".config/gh", ".config/gcloud", ".config/git/credentials", ".cargo/credentials.toml", ".cache/huggingface/token",
-    ".local/share/keyrings",
-)  # fmt: skip
-_BASE = [
-    "bwrap", "--die-with-parent", "--unshare-all", "--cap-drop", "ALL",
-    "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp",
-]  # fmt: skip
+_BASE = ["bwrap", "--die-with-parent", "--unshare-all", "--cap-drop", "ALL", "--ro-bind", "/", "/"]
+_OWN_DEVICES = ["--dev", "/dev", "--proc", "/proc"]
 
 
 @functools.cache
 def works() -> bool:
     """Found out by running it: some systems have the program and forbid it."""
-    return _runs([])
+    return seccomp.supported() and _runs([])
 
 
 @functools.cache
@@ -33,7 +27,7 @@ def overlays_work() -> bool:
     config.data_folder().mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=config.data_folder(), ignore_cleanup_errors=True) as scratch:
         (lower := Path(scratch, "lower")).mkdir()
-        return _runs(overlay(lower, Path(scratch), Path("/tmp")))
+        return works() and _runs(overlay(lower, Path(scratch), Path("/tmp")))
 
 
 def overlay(lower: Path, private: Path, place: Path) -> list[str]:
@@ -43,28 +37,36 @@ def overlay(lower: Path, private: Path, place: Path) -> list[str]:
     return ["--overlay-src", str(lower), "--overlay", str(private / "upper"), str(private / "work"), str(place)]
 
 
-def wrap(argv: list[str], policy: Policy) -> list[str]:
-    """`mounts` come last, so they may lie inside a folder that is hidden."""
-    hidden = [Path.home() / name for name in _CREDENTIALS] + [config.data_folder(), config.settings_folder()]
-    hidden += map(Path, filter(None, [os.environ.get("ANTHROPIC_CONFIG_DIR"), "/run", "/var/tmp"]))
-    covers = []
-    for path in dict.fromkeys(path.resolve() for path in hidden if path.exists()):
-        covers += ["--tmpfs", str(path)] if path.is_dir() else ["--ro-bind", "/dev/null", str(path)]
+def wrap(argv: list[str], policy: Policy, filter_descriptor: int) -> list[str]:
+    """The process must inherit `filter_descriptor`, which is from `seccomp.descriptor`."""
+    options = ["--seccomp", str(filter_descriptor), "--setenv", "TMPDIR", "/tmp", "--chdir", str(policy.folder)]
     if policy.network:
-        resolver = str(Path("/etc/resolv.conf").resolve())
-        covers += ["--share-net", "--ro-bind-try", resolver, resolver]
-    mounts = [argument for mount in policy.mounts for argument in _mount(mount)]
-    return [*_BASE, *covers, *mounts, "--setenv", "TMPDIR", "/tmp", "--chdir", str(policy.folder), "--", *argv]
+        options.append("--share-net")
+        policy = replace(policy, readable=(*policy.readable, Path("/etc/resolv.conf")))  # often a link into /run
+    stack = layers(policy)
+    # A project that is / would bring the machine's own /dev and /proc back, so ours go on after it.
+    at_root = [argument for layer in stack if layer.target == Path("/") for argument in _arguments(layer)]
+    below = [argument for layer in stack if layer.target != Path("/") for argument in _arguments(layer)]
+    return [*_BASE, *at_root, *_OWN_DEVICES, *below, *options, "--", *argv]
 
 
-def _mount(mount: Mount) -> list[str]:
-    if mount.private and mount.source.is_dir() and overlays_work():
-        return overlay(mount.source, mount.private, mount.target)
-    return ["--bind-try" if mount.writable else "--ro-bind-try", str(mount.source), str(mount.target)]
+def _arguments(layer: Layer) -> list[str]:
+    if isinstance(layer, Cover):
+        return ["--tmpfs", str(layer.target)] if layer.folder else ["--ro-bind", "/dev/null", str(layer.target)]
+    if isinstance(layer, Link):
+        return ["--symlink", str(layer.text), str(layer.target)]
+    if layer.private and layer.source.is_dir() and overlays_work():
+        return overlay(layer.source, layer.private, layer.target)
+    return ["--bind-try" if layer.writable else "--ro-bind-try", str(layer.source), str(layer.target)]
 
 
 def _runs(arguments: list[str]) -> bool:
     try:
-        return not subprocess.run([*_BASE, *arguments, "true"], capture_output=True, timeout=10, check=False).returncode
+        with seccomp.descriptor() as descriptor:
+            done = subprocess.run(
+                [*_BASE, *_OWN_DEVICES, "--tmpfs", "/tmp", "--seccomp", str(descriptor), *arguments, "true"],
+                env=environment.inherited(), pass_fds=[descriptor], capture_output=True, timeout=10, check=False,
+            )  # fmt: skip
     except (OSError, subprocess.TimeoutExpired):
         return False
+    return done.returncode == 0

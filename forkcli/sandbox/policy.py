@@ -21,3 +21,4 @@ class Policy:
     folder: Path  # where it starts
     mounts: tuple[Mount, ...]  # in order, so a later one may lie inside an earlier one
     network: bool = False
+    readable: tuple[Path, ...] = ()  # shown read-only even in a hidden folder, but never over a mount

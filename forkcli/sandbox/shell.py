@@ -15,20 +15,10 @@ SHOWN_BYTES = 30_000
 KEPT_BYTES = 1 << 30
 _GRACE_SECONDS = 1.0
 _DRAIN_SECONDS = 0.2
-_QUIET = {
-    "PAGER": "cat", "GIT_PAGER": "cat", "EDITOR": "false", "VISUAL": "false", "GIT_EDITOR": "false",
-    "GIT_TERMINAL_PROMPT": "0", "TERM": "dumb", "NO_COLOR": "1", "PYTHONUNBUFFERED": "1",
-}  # fmt: skip
 # A watcher holds a pipe from us. If we die, even by SIGKILL, it reads the end of that pipe and kills the group.
 _WATCHED = (
     'w=$1; shift; ( (trap "" TERM; read -r _ <&"$w"; kill -KILL 0) >/dev/null 2>&1 & ); eval "exec $w<&-"; exec "$@"'
 )
-
-
-def environment(secrets: Collection[str]) -> dict[str, str]:
-    """Ours, less the keys to models and to jobs, and with nothing that would wait for a person."""
-    hidden = {*secrets, "FORKAGENT_DATABASE"}
-    return {k: v for k, v in os.environ.items() if not k.startswith("ANTHROPIC_") and k not in hidden} | _QUIET
 
 
 @dataclass(frozen=True)
@@ -84,7 +74,13 @@ class Command:
         return output.finish()
 
     async def run(
-        self, argv: list[str], folder: Path, variables: Mapping[str, str], stdin: str, timeout: float | None
+        self,
+        argv: list[str],
+        folder: Path,
+        variables: Mapping[str, str],
+        stdin: str,
+        timeout: float | None,
+        descriptors: Collection[int] = (),
     ) -> Completed:
         loop, drained = asyncio.get_running_loop(), asyncio.Event()
         with contextlib.ExitStack() as stack:
@@ -97,7 +93,7 @@ class Command:
                 process = await asyncio.create_subprocess_exec(
                     *["bash", "-c", _WATCHED, "forkagent", str(watched), *argv],
                     stdin=given, stdout=writing, stderr=writing, cwd=folder, env=variables,
-                    pass_fds=[watched], start_new_session=True,
+                    pass_fds=[watched, *descriptors], start_new_session=True,
                 )  # fmt: skip
             loop.add_reader(reading, self._read, reading, drained)
             stack.callback(loop.remove_reader, reading)

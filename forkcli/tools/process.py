@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from forkcli.config import Effort
+from forkcli.config import MOST_DOLLARS, Effort
 from forkcli.kernel import templates
 from forkcli.kernel.forks import Plan
 from forkcli.kernel.kernel import Kernel
@@ -45,7 +45,7 @@ class Batch(Arguments, kw_only=True):
         str | None, Meta(description="A command that must pass in each child's files; it gets the answer on stdin")
     ] = None
     budget_usd: Annotated[
-        Annotated[float, Meta(gt=0)] | None, Meta(description="The most for each child, out of yours")
+        Annotated[float, Meta(gt=0, le=MOST_DOLLARS)] | None, Meta(description="The most for each child, out of yours")
     ] = None
 
 

@@ -104,7 +104,7 @@ def test_bad_input_is_status_two_and_a_sentence(desk, source, arguments, said):
 def test_odd_but_valid_input_works(desk):
     (folder := desk.work / "caf\udce9").mkdir()
     options = {"cwd": folder, "env": desk.env | {"ANTHROPIC_API_KEY": "a-key-from-windows\r"}}
-    assert desk.cli("a prompt with no command", "--budget", "inf", **options).out == "finished\n"
+    assert desk.cli("a prompt with no command", "--budget", "1000", **options).out == "finished\n"
     assert desk.cli("run", "-c", "TASK-next", **options).code == 0 and len(desk.api.asked[1].told) == 2
 
 

@@ -1,0 +1,152 @@
+"""What a confined command sees: layers over a read-only machine, of which the deepest at a path decides."""
+
+import contextlib
+import os
+import pwd
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from pathlib import Path
+
+from forkcli import config
+from forkcli.sandbox import toolchains
+from forkcli.sandbox.policy import Mount, Policy
+
+_SCRATCH = ("/tmp", "/var/tmp", "/run")
+_CREDENTIALS = (
+    ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".netrc", ".npmrc", ".pypirc", ".pgpass",
+    ".git-credentials", ".password-store", ".claude", ".claude.json", ".codex", ".pi", ".config/anthropic",
+    ".config/gh", ".config/gcloud", ".config/git/credentials", ".cache/huggingface/token",
+    ".cache/huggingface/stored_tokens", ".local/share/keyrings", ".local/share/uv/credentials",
+    ".cargo/credentials", ".cargo/credentials.toml", ".gem/credentials", ".m2/settings.xml",
+    ".gradle/gradle.properties",
+)  # fmt: skip
+_CREDENTIALS_IN_TOOLCHAINS = (
+    "credentials", "credentials.toml", "auth.toml", "auth.json", "pip.conf", "etc/npmrc", ".npmrc", ".netrc",
+    ".condarc", ".env",
+)  # fmt: skip
+_MOST_LINKS = 40
+
+
+@dataclass(frozen=True)
+class Cover:
+    """An empty folder, or a file that cannot be read, in place of `target`."""
+
+    target: Path
+    folder: bool
+
+
+@dataclass(frozen=True)
+class Link:
+    target: Path
+    text: Path
+
+
+Layer = Mount | Cover | Link
+
+
+class _Rank(IntEnum):
+    """Of two rules for one path, the later in this list wins."""
+
+    PRIVATE = 0  # hidden, but for the toolchains in it
+    TOOLCHAIN = 1
+    MOUNT = 2
+    SECRET = 3
+    NAMED = 4
+
+
+@dataclass(frozen=True)
+class _Rule:
+    rank: _Rank
+    path: Path
+    shows: Mount | Link | None = None
+
+
+def layers(policy: Policy) -> list[Layer]:
+    """In the order in which to apply them."""
+    applied: list[Layer] = []
+    ruling = {Path("/"): _Rule(_Rank.TOOLCHAIN, Path("/"), Mount(Path("/"), Path("/")))}
+    for rule in sorted(dict.fromkeys(_rules(policy)), key=lambda rule: (len(rule.path.parts), rule.rank)):
+        above = next(ruling[path] for path in (rule.path, *rule.path.parents) if path in ruling)
+        if rule.shows is None:
+            if above.rank == _Rank.SECRET:
+                continue
+            applied += _cover(rule, above)
+        elif rule.rank == _Rank.MOUNT or _may_uncover(rule, above):
+            applied.append(rule.shows)
+        else:
+            continue
+        ruling[rule.path] = rule
+    return applied
+
+
+def _may_uncover(rule: _Rule, above: _Rule) -> bool:
+    """Never inside a mount, where the user's own file would take the place of the copy's."""
+    return above.rank == _Rank.PRIVATE or (above.rank == _Rank.SECRET and rule.rank == _Rank.NAMED)
+
+
+def _cover(rule: _Rule, above: _Rule) -> list[Cover]:
+    if not isinstance(above.shows, Mount):  # hidden already, but a home folder has to exist
+        return [Cover(rule.path, folder=True)] if rule.rank == _Rank.PRIVATE and rule.path.is_dir() else []
+    # To cover what is missing from a copy would create it there.
+    there = above.shows.source / rule.path.relative_to(above.path)
+    return [Cover(rule.path, there.is_dir())] if os.access(there, os.F_OK) and not there.is_symlink() else []
+
+
+def _rules(policy: Policy) -> Iterator[_Rule]:
+    homes, data = _homes(), config.data_folder()
+    private = {_real(path) for path in [*homes, *map(Path, _SCRATCH)]}
+    targets = {mount.target for mount in policy.mounts}
+    yield from (_Rule(_Rank.PRIVATE, path) for path in private)
+    for home in targets.intersection(map(_real, homes)):  # the project is the home folder
+        yield from (_Rule(_Rank.PRIVATE, path) for path in home.glob(".*"))
+
+    secrets: list[Path | str] = [data, config.settings_folder(), os.environ.get("ANTHROPIC_CONFIG_DIR", "")]
+    secrets += (home / name for home in homes for name in _CREDENTIALS)
+    projects = [path for path in (policy.folder, *policy.folder.parents) if any(map(path.is_relative_to, targets))]
+    tools = {path: _real(path) for path in toolchains.find(homes, projects)}
+    # A folder such as ~ on PATH is no toolchain, and what lies in no hidden folder shows anyway.
+    tools = {path: real for path, real in tools.items() if real not in private}
+    hidden_tools = {real for real in tools.values() if not private.isdisjoint(real.parents)}
+    yield from (_Rule(_Rank.TOOLCHAIN, path, Mount(path, path)) for path in hidden_tools)
+    yield from (_Rule(_Rank.NAMED, real, Mount(real, real)) for real in map(_real, policy.readable) if real.exists())
+    for path in [*tools, *policy.readable, *homes, data]:
+        yield from (_Rule(_Rank.TOOLCHAIN, link.target, link) for link in _links_on_the_way(path))
+
+    for folder in [*hidden_tools, *policy.readable]:
+        secrets += (f"{folder}/{name}" for name in _CREDENTIALS_IN_TOOLCHAINS)
+    yield from (_Rule(_Rank.SECRET, _real(path)) for path in secrets if os.access(path, os.F_OK))
+
+    for mount in policy.mounts:
+        if mount.target.is_relative_to(data):  # its cover is at its real path
+            mount = replace(mount, target=_real(data) / mount.target.relative_to(data))
+        if os.access(mount.source, os.F_OK):
+            yield _Rule(_Rank.MOUNT, mount.target, mount)
+
+
+def _homes() -> list[Path]:
+    """A service account's may be / or /bin, which no command can do without."""
+    names = [os.environ.get("HOME", "")]
+    with contextlib.suppress(KeyError):
+        names.append(pwd.getpwuid(os.getuid()).pw_dir)
+    homes = [Path(name) for name in dict.fromkeys(names) if name.startswith("/") and os.access(f"{name}/", os.F_OK)]
+    return [home for home in homes if not _real("/bin/sh").is_relative_to(_real(home))]
+
+
+def _links_on_the_way(path: Path) -> Iterator[Link]:
+    """Each link that is followed to reach a path. One in a hidden folder has to be made again."""
+    reached, remaining, followed = "/", list(path.parts), 0
+    while remaining and followed < _MOST_LINKS:
+        step = os.path.normpath(os.path.join(reached, remaining.pop(0)))  # noqa: PTH118 (this loop is hot)
+        try:
+            text = Path(os.readlink(step))  # noqa: PTH115
+        except OSError:
+            reached = step
+            continue
+        yield Link(Path(step), text)
+        remaining[:0] = text.parts
+        followed += 1
+
+
+def _real(path: Path | str) -> Path:
+    return Path(os.path.realpath(path))

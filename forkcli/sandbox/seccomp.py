@@ -1,0 +1,88 @@
+"""A seccomp filter that lets no command open a Unix socket.
+
+Hiding folders is not enough: a daemon's socket may lie in the project, and a read-only mount does not stop `connect`.
+A filter cannot read the address of a call, so it refuses to make any socket that could be given one.
+"""
+
+import contextlib
+import errno
+import os
+import platform
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+
+class _Architecture(NamedTuple):
+    audit: int  # AUDIT_ARCH_* in linux/audit.h
+    socket: int
+    socketpair: int
+
+
+_ARCHITECTURES = {
+    "x86_64": _Architecture(0xC000003E, 41, 53),
+    "aarch64": _Architecture(0xC00000B7, 198, 199),
+    "riscv64": _Architecture(0xC00000F3, 198, 199),
+}
+_IO_URING_SETUP = 425
+_FIRST_X32_CALL = 0x40000000
+_AF_UNIX, _AF_VSOCK = 1, 40
+_SOCK_STREAM, _SOCK_SEQPACKET, _SOCK_TYPE_MASK = 1, 5, 0xF
+
+_LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06  # classic BPF
+_CALL, _ARCHITECTURE, _FIRST_ARGUMENT, _SECOND_ARGUMENT = 0, 4, 16, 24  # offsets in struct seccomp_data
+_ALLOW, _ERRNO = 0x7FFF0000, 0x00050000
+
+
+class _Step(NamedTuple):
+    code: int
+    value: int
+    then: str = ""  # the label to jump to; by default, the next step
+    otherwise: str = ""
+    label: str = ""
+
+
+def supported() -> bool:
+    return platform.system() == "Linux" and platform.machine() in _ARCHITECTURES
+
+
+def program() -> bytes:
+    """An array of struct sock_filter for this machine."""
+    native = _ARCHITECTURES[platform.machine()]
+    steps = [
+        # Another instruction set numbers its calls differently, and io_uring makes sockets without a call.
+        _Step(_LOAD, _ARCHITECTURE),
+        _Step(_IF_EQUAL, native.audit, otherwise="absent"),
+        _Step(_LOAD, _CALL),
+        _Step(_IF_AT_LEAST, _FIRST_X32_CALL, then="absent"),
+        _Step(_IF_EQUAL, _IO_URING_SETUP, then="absent"),
+        _Step(_IF_EQUAL, native.socketpair, then="pair"),
+        _Step(_IF_EQUAL, native.socket, otherwise="allow"),
+        _Step(_LOAD, _FIRST_ARGUMENT),
+        _Step(_IF_EQUAL, _AF_UNIX, then="refuse"),
+        _Step(_IF_EQUAL, _AF_VSOCK, then="refuse", otherwise="allow"),  # it leads to a virtual machine's host
+        # A pair of datagram sockets can still send to any address. The other kinds only reach each other.
+        _Step(_LOAD, _SECOND_ARGUMENT, label="pair"),
+        _Step(_AND, _SOCK_TYPE_MASK),
+        _Step(_IF_EQUAL, _SOCK_STREAM, then="allow"),
+        _Step(_IF_EQUAL, _SOCK_SEQPACKET, then="allow"),
+        _Step(_RETURN, _ERRNO | errno.EACCES, label="refuse"),
+        _Step(_RETURN, _ERRNO | errno.ENOSYS, label="absent"),
+        _Step(_RETURN, _ALLOW, label="allow"),
+    ]
+    places = {step.label: place for place, step in enumerate(steps)}
+    code = b""
+    for following, step in enumerate(steps, 1):
+        jumps = [places[label] - following if label else 0 for label in (step.then, step.otherwise)]
+        code += struct.pack("=HBBI", step.code, *jumps, step.value)
+    return code
+
+
+@contextlib.contextmanager
+def descriptor() -> Iterator[int]:
+    """One from which the program can be read once."""
+    reading, writing = os.pipe()
+    with os.fdopen(reading, "rb"):
+        with os.fdopen(writing, "wb") as pipe:
+            pipe.write(program())
+        yield reading
