@@ -11,9 +11,9 @@ from typing import Any
 import msgspec
 
 from forkcli.config import Effort, Mode
-from forkcli.model import local
 from forkcli.protocol.errors import BadInputError, ForkagentError
 from forkcli.protocol.records import State, WorkspaceKind
+from forkcli.providers import local
 from forkcli.runtime import Chat, Options, Runtime
 from forkcli.store import index
 from forkcli.tools.functions import function_tool

@@ -7,7 +7,7 @@ import os
 import tempfile
 from unittest import mock
 
-from forkcli.model.cache import Lease, PromptCache
+from forkcli.providers.cache import Lease, PromptCache
 from tests.support import Desk, Reply, call, eventually, filler
 from tests.support.cache import PRICE, floor_dollars
 from tests.support.clock import let_pass, run_warped
@@ -62,7 +62,7 @@ def dollars(requests: list, *, refreshes: bool = False) -> float:
 
 async def admit_at_once(cache: PromptCache, prefixes: list) -> Lease:
     lease = Lease(cache, [], None)
-    lease.written = lambda sent_at: cache._hold(prefixes, sent_at)
+    lease.written = lambda until: cache._hold(prefixes, until)
     return lease
 
 

@@ -18,9 +18,9 @@ from typing import Any
 
 import anthropic
 
-from forkcli.model.local import Engine, LocalModel, llama, resolve, tiny
 from forkcli.protocol import wording
 from forkcli.protocol.blocks import Json, result_block, text_block
+from forkcli.providers.local import Engine, LocalModel, llama, resolve, tiny
 
 REPLY_TOKENS = 24
 

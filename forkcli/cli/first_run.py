@@ -5,9 +5,9 @@ import signal
 
 from forkcli import config
 from forkcli.cli.output import say
-from forkcli.model import local
-from forkcli.model.routes import Routes
 from forkcli.protocol.errors import BadInputError
+from forkcli.providers import local
+from forkcli.providers.routes import Routes
 from forkcli.runtime import Options, trust
 from forkcli.runtime.options import choice_file, settled_model
 

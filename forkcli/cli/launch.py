@@ -13,8 +13,8 @@ import typer
 
 from forkcli.cli.flags import ModelFlags
 from forkcli.cli.output import say
-from forkcli.model import local
 from forkcli.protocol.errors import INTERRUPTED
+from forkcli.providers import local
 from forkcli.runtime import Options, Runtime
 
 _LIMITS = ("budget", "max_depth", "max_agents", "max_turns", "concurrency")

@@ -3,22 +3,23 @@
 import msgspec
 
 from forkcli import config
-from forkcli.model.catalog import spec_of
-from forkcli.model.history import Histories
 from forkcli.protocol import wording
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.session import Session
+from forkcli.providers.anthropic.catalog import is_claude
+from forkcli.providers.anthropic.request import ENCODING
+from forkcli.providers.history import Histories
 
 MAX_TOKENS = 16_000  # low enough that the SDKs send it without streaming
 
 
 def render(session: Session, agent: Agent) -> str:
-    history = Histories(session).of(agent.head, agent.setup).with_stubs(wording.LOST_RESULT)
+    history = Histories(session, lambda _: ENCODING).of(agent.head, agent.setup).with_stubs(wording.LOST_RESULT)
     root, *messages = reversed(list(history.backwards()))
     if not messages:
         raise BadInputError(f"Agent {agent.id} has no messages, and a request needs one.")
-    model = agent.setup.model if spec_of(agent.setup.model).claude else config.DEFAULT_MODEL
+    model = agent.setup.model if is_claude(agent.setup.model) else config.DEFAULT_MODEL
     body = {
         "model": model,
         "max_tokens": MAX_TOKENS,

@@ -9,14 +9,14 @@ from dataclasses import replace
 from forkcli.config import Limits
 from forkcli.fleet.database import Database
 from forkcli.fleet.outbox import LOST, Claim, Outbox
-from forkcli.kernel.budget import Budget, Need
+from forkcli.kernel.budget import Budget, RequestSize
 from forkcli.kernel.table import LimitError
-from forkcli.model.cache import LIFETIME, Lease, PromptCache
-from forkcli.model.history import History
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.errors import ForkagentError, SaveError
 from forkcli.protocol.records import MAIN
 from forkcli.protocol.session import Session
+from forkcli.providers.cache import Lease, PromptCache
+from forkcli.providers.history import History
 
 _POLL_SECONDS = 0.05
 
@@ -32,7 +32,7 @@ class JobBudget(Budget):
         self._database, self._claim, self._outbox, self._line = database, claim, outbox, line
 
     @contextlib.asynccontextmanager
-    async def reserve(self, agent: Agent, need: Need) -> AsyncIterator[int]:
+    async def reserve(self, agent: Agent, need: RequestSize) -> AsyncIterator[int]:
         async with super().reserve(agent, need) as ceiling:
             ticket, need = os.urandom(8).hex(), replace(need, max_tokens=ceiling)
             try:
@@ -43,7 +43,7 @@ class JobBudget(Budget):
             finally:
                 self._outbox.release(ticket)
 
-    async def _lease(self, ticket: str, need: Need) -> float:
+    async def _lease(self, ticket: str, need: RequestSize) -> float:
         (prompt, per_token, least), claim = need.costs(), self._claim
         while True:
             [(verdict, amount)] = await self._database.rows(
@@ -87,7 +87,7 @@ class FleetCache(PromptCache):
             raise
         if not seconds:
             return lease
-        self._hold([shared], asyncio.get_running_loop().time() + seconds - LIFETIME)
+        self._hold([shared], asyncio.get_running_loop().time() + seconds)
         lease.release()
         return await super().admit(prefixes)
 

@@ -17,11 +17,11 @@ from forkcli.fleet.engine import Engine
 from forkcli.fleet.job import CANCELLED, ITEM, SILENCE, storable
 from forkcli.fleet.limits import FleetCache
 from forkcli.fleet.outbox import LOST, Claim
-from forkcli.model import local
-from forkcli.model.routes import import_sdk
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import ForkagentError
 from forkcli.protocol.records import Status
+from forkcli.providers import local
+from forkcli.providers.routes import import_sdk
 from forkcli.runtime import Runtime
 
 CONNECTIONS = 4

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from forkcli.config import Limits, Price
 from forkcli.kernel.table import LimitError
-from forkcli.model.catalog import Spec, dollars
 from forkcli.protocol.agent import TOKENS_PER_DOLLAR, Agent
 from forkcli.protocol.records import Usage
 from forkcli.protocol.session import Session
+from forkcli.providers.spec import Spec, dollars
 
 LEAST_REPLY = 4096
 _PER_MILLION = 1e6 / TOKENS_PER_DOLLAR
@@ -19,7 +19,7 @@ _UNKNOWN_PRICE = Price(input=_PER_MILLION, output=_PER_MILLION, cache_read=_PER_
 
 
 @dataclass(frozen=True)
-class Need:
+class RequestSize:
     spec: Spec
     prompt_tokens: int
     warm_tokens: int
@@ -58,9 +58,9 @@ class Budget:
         self._released = asyncio.Event()
 
     @contextlib.asynccontextmanager
-    async def reserve(self, agent: Agent, need: Need) -> AsyncIterator[int]:
+    async def reserve(self, agent: Agent, size: RequestSize) -> AsyncIterator[int]:
         """Yields the `max_tokens` that can be paid for. Waits while others' reservations are in the way."""
-        prompt, per_token, least = need.costs()
+        prompt, per_token, least = size.costs()
         while True:
             accounts = self._accounts(agent)
             tightest = min(accounts, key=lambda account: account.unspent)
@@ -70,8 +70,8 @@ class Budget:
             if free >= least:
                 break
             await self._released.wait()
-        share = free if need.greedy else max(min(free, accounts[0].unspent / self._limits.concurrency), least)
-        max_tokens = need.tokens_for(share)
+        share = free if size.greedy else max(min(free, accounts[0].unspent / self._limits.concurrency), least)
+        max_tokens = size.tokens_for(share)
         held = Counter({account.key: int((prompt + max_tokens * per_token) * 1e6) for account in accounts})
         self._reserved.update(held)
         try:
@@ -86,7 +86,7 @@ class Budget:
         spent, budget = self._session.jobs[agent.job].bill.spent, self._limits.budget
         accounts = [Account(agent.job, budget - spent, f"The budget of ${budget:g} (--budget; ${spent:.2f} spent)")]
         for each in agent.lineage():
-            if (carved := each.born.terms.budget_usd) is not None:
-                label = f"The `budget_usd` of child {each.id} (${carved:g})"
-                accounts.append(Account(each.id, carved - each.tree_bill.spent, label))
+            if (cap := each.born.terms.budget_usd) is not None:
+                label = f"The `budget_usd` of child {each.id} (${cap:g})"
+                accounts.append(Account(each.id, cap - each.tree_bill.spent, label))
         return accounts

@@ -1,16 +1,15 @@
 """Put a summary in place of an agent's older messages. The file keeps them; only the model stops seeing them."""
 
-import re
 from dataclasses import replace
 
-from forkcli.kernel.asker import Asker
-from forkcli.model.history import BYTES_PER_TOKEN, Histories, History
-from forkcli.model.reply import ModelError
-from forkcli.model.routes import Routes
+from forkcli.kernel.model_caller import ModelCaller
 from forkcli.protocol import setups
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import text_block
 from forkcli.protocol.events import Note
+from forkcli.providers.history import BYTES_PER_TOKEN, Histories, History
+from forkcli.providers.provider import ModelError
+from forkcli.providers.routes import Routes
 from forkcli.store.journal import Journal
 
 # As shares of the window. Compacting at three quarters leaves the children of a full parent room to work.
@@ -27,8 +26,8 @@ REQUEST = (
 
 
 class Compactor:
-    def __init__(self, journal: Journal, routes: Routes, histories: Histories, asker: Asker) -> None:
-        self._journal, self._routes, self._histories, self._asker = journal, routes, histories, asker
+    def __init__(self, journal: Journal, routes: Routes, histories: Histories, caller: ModelCaller) -> None:
+        self._journal, self._routes, self._histories, self._caller = journal, routes, histories, caller
 
     async def make_room(self, agent: Agent) -> None:
         """Compact if the window is filling. A child's first request is left alone, or each would pay for a summary."""
@@ -41,17 +40,17 @@ class Compactor:
                 self._journal.warn(f"Agent {agent.id} could not be compacted: {error}")
 
     async def recover(self, agent: Agent, error: ModelError) -> None:
-        """After a "prompt is too long", which also tells how large the window really is."""
+        """After the server has refused a prompt as too long. The error may tell how large the window really is."""
         route = await self._routes.open(agent.setup.model)
         history = self._histories.of(agent.head, agent.setup)
-        if stated := re.search(r"> (\d{4,}) maximum", str(error)):
-            route.spec = replace(route.spec, context=int(stated[1]))
+        if error.window:
+            route.spec = replace(route.spec, context=error.window)
         if not await self.compact(agent, window=min(route.spec.context, history.tokens - 1)):
             raise ModelError(f"{error} There is nothing earlier to summarise: send less, or use a larger model.")
 
     async def compact(self, agent: Agent, instructions: str = "", *, window: int, worthwhile: float = 0) -> bool:
         history = self._histories.of(agent.head, agent.setup)
-        first_kept = _cut(history, window)
+        first_kept = _first_kept(history, window)
         older = first_kept.before if first_kept else history
         if not (older and older.start) or (older.size - older.start.size) / BYTES_PER_TOKEN < worthwhile:
             return False
@@ -63,7 +62,7 @@ class Compactor:
         keep_from = first_kept.message.id if first_kept and first_kept.message else None
         parts = [
             f"The earlier conversation was replaced by this summary.\n\n{summary}",
-            *self._standing(agent, keep_from),
+            *self._reminders(agent, keep_from),
         ]
         self._journal.say(agent, "summary", [text_block("\n\n".join(parts))], keep_from=keep_from)
         return True
@@ -74,10 +73,10 @@ class Compactor:
             try:
                 summary = await self._ask(agent, older.plus("notice", [text_block(request)]))
             except ModelError as error:
-                if error.trouble != "too long":
+                if error.kind != "too_long":
                     raise
         if not summary:
-            bare = History.root(setups.derive(agent.setup, tools=(), system=""))
+            bare = History.root(setups.derive(agent.setup, tools=(), system=""), older.encoding)
             transcript = _transcript(older, int(LARGEST_LAST_ROUND * window * BYTES_PER_TOKEN))
             summary = await self._ask(agent, bare.plus("notice", [text_block(f"{transcript}\n\n{request}")]))
         if not summary:
@@ -85,20 +84,20 @@ class Compactor:
         return summary
 
     async def _ask(self, agent: Agent, history: History) -> str:
-        reply = (await self._asker.ask(agent, history, "summary")).reply
+        reply = (await self._caller.ask(agent, history, "summary")).reply
         return "" if reply.has_calls or reply.stop == "refusal" else reply.text.strip()
 
-    def _standing(self, agent: Agent, keep_from: int | None) -> list[str]:
+    def _reminders(self, agent: Agent, keep_from: int | None) -> list[str]:
         """What no summary may lose: a child's task, and a role."""
         own = (each for each in self._journal.session.back_from(agent.head) if each.agent == agent.id)
         task = next((each for each in own if each.kind == "task"), None) if agent.parent else None
-        standing = [task.text] if task and (keep_from is None or task.id < keep_from) else []
-        if agent.role and not any(agent.role.instructions in text for text in standing):
-            standing.append(f"You are still in the role {agent.role.name}:\n\n{agent.role.instructions}")
-        return standing
+        reminders = [task.text] if task and (keep_from is None or task.id < keep_from) else []
+        if agent.role and not any(agent.role.instructions in text for text in reminders):
+            reminders.append(f"You are still in the role {agent.role.name}:\n\n{agent.role.instructions}")
+        return reminders
 
 
-def _cut(history: History, window: int) -> History | None:
+def _first_kept(history: History, window: int) -> History | None:
     """The first message to keep. It starts a round, so that no call is parted from its result."""
     kept, tail = None, KEPT_TAIL * min(history.tokens, window)  # an import, say, can be many windows long
     for node in history.backwards():

@@ -12,10 +12,10 @@ from forkcli.kernel.rounds import Rounds
 from forkcli.kernel.site import Site
 from forkcli.kernel.table import Table
 from forkcli.kernel.tool import Call, Result
-from forkcli.model.history import Histories
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.errors import ToolError
 from forkcli.protocol.records import Born, Item, Role, Setup, Terms
+from forkcli.providers.history import Histories
 from forkcli.store.journal import Journal
 
 DEFAULT_AGENTS = 200

@@ -4,13 +4,12 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 
-from forkcli.kernel.asker import Asker
-from forkcli.model.history import Histories
-from forkcli.model.request import breakpoints
-from forkcli.model.routes import Routes
+from forkcli.kernel.model_caller import ModelCaller
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import text_block
 from forkcli.protocol.errors import ForkagentError
+from forkcli.providers.history import Histories
+from forkcli.providers.routes import Routes
 
 MARGIN = 30.0  # seconds before the entry would lapse
 MOST_REFRESHES = 24  # by then they have cost as much as one miss
@@ -18,8 +17,8 @@ _FIRST_LOOK = 1.0
 
 
 class KeepAlive:
-    def __init__(self, routes: Routes, histories: Histories, asker: Asker) -> None:
-        self._routes, self._histories, self._asker = routes, histories, asker
+    def __init__(self, routes: Routes, histories: Histories, caller: ModelCaller) -> None:
+        self._routes, self._histories, self._caller = routes, histories, caller
 
     @contextlib.asynccontextmanager
     async def __call__(self, agent: Agent) -> AsyncIterator[None]:
@@ -37,7 +36,7 @@ class KeepAlive:
                 await asyncio.wait([task])
 
     async def _refresh(self, agent: Agent) -> None:
-        if not self._routes.spec(agent.setup.model).claude:
+        if not self._routes.spec(agent.setup.model).explicit_cache:
             return
         history = self._histories.of(agent.head, agent.setup)
         history = (
@@ -47,10 +46,10 @@ class KeepAlive:
         with contextlib.suppress(ForkagentError):  # the next real request meets the same trouble, and reports it
             route = await self._routes.open(agent.setup.model)
             while refreshes < MOST_REFRESHES:
-                warm = route.cache_of(history).longest_warm(breakpoints(history)[1:])
+                warm = route.cache_of(history).longest_warm(route.provider.cache_points(history)[1:])
                 wait = warm[1] - MARGIN - loop.time() if warm else MARGIN  # a child may yet write it
                 if wait > 0:
                     await asyncio.sleep(wait)
                 else:
                     refreshes += 1
-                    await self._asker.refresh(agent, route, history)
+                    await self._caller.refresh(agent, route, history)

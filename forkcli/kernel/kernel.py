@@ -4,7 +4,6 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from forkcli.config import Limits
-from forkcli.kernel.asker import Asker
 from forkcli.kernel.budget import Budget
 from forkcli.kernel.commands import Commands
 from forkcli.kernel.compaction import Compactor
@@ -13,19 +12,20 @@ from forkcli.kernel.keepalive import KeepAlive
 from forkcli.kernel.loop import Loop
 from forkcli.kernel.mail import Post
 from forkcli.kernel.maps import Maps
+from forkcli.kernel.model_caller import ModelCaller
+from forkcli.kernel.model_turns import ModelTurns
 from forkcli.kernel.reports import Reports
 from forkcli.kernel.rounds import Rounds
 from forkcli.kernel.site import Site
 from forkcli.kernel.stages import Stages
 from forkcli.kernel.table import Table
 from forkcli.kernel.tool import Tool
-from forkcli.kernel.turns import Turns
 from forkcli.kernel.workplaces import Workplaces
 from forkcli.machine import Machine
-from forkcli.model.history import Histories
-from forkcli.model.routes import Routes
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.records import Status
+from forkcli.providers.history import Histories
+from forkcli.providers.routes import Routes
 from forkcli.store import index
 from forkcli.store.journal import Journal
 from forkcli.store.kept import Kept
@@ -52,10 +52,10 @@ class Kernel:
         self.journal, self.routes, self.machine = journal, routes, machine
         self.tools: dict[str, Tool] = {}  # filled by the caller, as tools are built on the kernel
         self.kept = Kept(index.state_folder(session.header.id) / "kept")
-        self.histories = histories = Histories(session)
+        self.histories = histories = Histories(session, routes.encoding)
         self.table = table = Table(journal, run, attended=attended)
-        self.asker = asker = Asker(journal, routes, budget or Budget(session, limits), table)
-        self.compactor = Compactor(journal, routes, histories, asker)
+        self.caller = caller = ModelCaller(journal, routes, budget or Budget(session, limits), table)
+        self.compactor = Compactor(journal, routes, histories, caller)
         self.workplaces = Workplaces(journal, machine)
         self.commands = Commands(journal, machine, self.workplaces, self.kept)
         self.site = site = Site(journal, table, machine, self.workplaces, self.commands, self.kept)
@@ -64,8 +64,8 @@ class Kernel:
         self.post = Post(journal, table, reports)
         self.forks = Forks(journal, table, self.rounds, reports, site, histories, limits)
         self.maps = Maps(journal, table, self.forks, reports, site, limits)
-        turns = Turns(journal, table, routes, histories, asker, self.compactor, limits)
-        keep_alive = KeepAlive(routes, histories, asker)
+        turns = ModelTurns(journal, table, histories, caller, self.compactor, limits)
+        keep_alive = KeepAlive(routes, histories, caller)
         loop = Loop(session, table, turns, self.rounds, self.post, Stages(journal, site), self.maps, site, keep_alive)
         for agent in session.agents.values():
             if agent.live:

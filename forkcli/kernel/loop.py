@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from forkcli.kernel.keepalive import KeepAlive
 from forkcli.kernel.mail import Post
 from forkcli.kernel.maps import Maps
+from forkcli.kernel.model_turns import ModelTurns
 from forkcli.kernel.rounds import Rounds, open_calls
 from forkcli.kernel.site import Site
 from forkcli.kernel.stages import Stages
 from forkcli.kernel.table import RESUMABLE, Table
-from forkcli.kernel.turns import Turns
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.records import Status
 from forkcli.protocol.session import Session
@@ -19,7 +19,7 @@ from forkcli.protocol.session import Session
 class Loop:
     session: Session
     table: Table
-    turns: Turns
+    turns: ModelTurns
     rounds: Rounds
     post: Post
     stages: Stages

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import msgspec
 
 from forkcli.kernel.tool import Result
-from forkcli.model.routes import Routes
 from forkcli.protocol import wording
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import Json
 from forkcli.protocol.session import Session
+from forkcli.providers.routes import Routes
 from forkcli.store.kept import Kept
 
 BATCH_TOKENS = 25_000

@@ -11,12 +11,12 @@ from msgspec.structs import replace
 from forkcli.kernel.forks import Plan
 from forkcli.kernel.kernel import Kernel
 from forkcli.kernel.tool import Call
-from forkcli.model import local
 from forkcli.protocol.agent import Agent, Bill
 from forkcli.protocol.blocks import Block, clean, text_block
 from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.events import Listener, Note
 from forkcli.protocol.records import MAIN, USER, Exec, Item, Mail, MapOrder, Message, State, Status, Terms, Usage, now
+from forkcli.providers import local
 from forkcli.runtime import timeline
 from forkcli.runtime.attachments import attachments
 from forkcli.runtime.equipment import Equipment
@@ -201,7 +201,7 @@ class Chat:
         main = self.session.main
         history = self.kernel.histories.of(main.head, main.setup).with_stubs("This call is still running.")
         asked = history.plus("prompt", [text_block(f"{_ASIDE}\n\n{question}")])
-        reply = (await self.kernel.asker.ask(main, asked, "aside")).reply
+        reply = (await self.kernel.caller.ask(main, asked, "aside")).reply
         return reply.text.strip() or "The model wanted a tool for this, so ask it in the conversation."
 
     async def shell(self, command: str) -> str:

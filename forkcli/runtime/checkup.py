@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Literal
 
 from forkcli import config
-from forkcli.model import local
 from forkcli.protocol.errors import ForkagentError
 from forkcli.protocol.records import Charge
+from forkcli.providers import local
 from forkcli.runtime.options import Options, settled_model
 from forkcli.runtime.runtime import Runtime
 from forkcli.sandbox import bubblewrap

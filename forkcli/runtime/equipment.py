@@ -88,7 +88,7 @@ class Equipment:
 
     def _fresh(self, model: str) -> dict[str, Any]:
         if _is_tiny(model):
-            from forkcli.model.local import tiny
+            from forkcli.providers.local import tiny
 
             return {"system": tiny.SYSTEM, "tools": tiny.TOOLS}
         tools = self._kernel.tools
@@ -104,5 +104,8 @@ def _is_tiny(model: str) -> bool:
 
 
 def _differences(setup: Setup, fresh: dict[str, Any]) -> str:
-    notes = prompt.instructions_in(setup.system) != prompt.instructions_in(fresh["system"])
-    return " and ".join(["notes"] * notes + ["tools"] * (setup.tools != fresh["tools"]))
+    changed = {
+        "notes": prompt.instructions_in(setup.system) != prompt.instructions_in(fresh["system"]),
+        "tools": setup.tools != fresh["tools"],
+    }
+    return " and ".join(name for name in changed if changed[name])

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from forkcli import config
 from forkcli.config import Config, Effort, Mode
-from forkcli.model import local
 from forkcli.protocol.errors import BadInputError
+from forkcli.providers import local
 
 
 @dataclass(frozen=True)

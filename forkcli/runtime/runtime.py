@@ -15,8 +15,6 @@ from forkcli.approval.queue import Approvals
 from forkcli.kernel.kernel import Kernel
 from forkcli.kernel.tool import Tool
 from forkcli.machine import Machine
-from forkcli.model.history import FORKING_TOOLS
-from forkcli.model.routes import Routes, import_sdk
 from forkcli.protocol import setups, wording
 from forkcli.protocol.agent import TOKENS_PER_DOLLAR
 from forkcli.protocol.blocks import clean
@@ -24,6 +22,8 @@ from forkcli.protocol.errors import BadInputError, ForkagentError
 from forkcli.protocol.events import Note
 from forkcli.protocol.records import MAIN, Record, Source, Terms, WorkspaceKind
 from forkcli.protocol.session import Session
+from forkcli.providers.history import FORKING_TOOLS
+from forkcli.providers.routes import Routes, import_sdk
 from forkcli.runtime import timeline, trust
 from forkcli.runtime.chat import Chat
 from forkcli.runtime.equipment import Equipment

@@ -10,9 +10,9 @@ from forkcli.approval.queue import Request
 from forkcli.images import image_block
 from forkcli.kernel.kernel import Kernel
 from forkcli.kernel.tool import Arguments, Call, Result, Tool
-from forkcli.model.reply import ModelError
 from forkcli.protocol.blocks import Block
 from forkcli.protocol.errors import ToolError
+from forkcli.providers.provider import ModelError
 
 if TYPE_CHECKING:
     import httpx2
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 LARGEST_DOWNLOAD = 20 << 20
 MOST_REDIRECTS = 8
 SECONDS = 60
-SEARCH_FEE = 0.01
 MOST_PAUSES = 3
 _SHOWN = (30_000, 10_000)
 
@@ -90,7 +89,7 @@ class WebTools:
         return Result(content)
 
     async def _permit_search(self, call: Call, given: SearchArguments) -> None:
-        if not self._kernel.routes.is_anthropic(model := call.agent.setup.model):
+        if self._kernel.routes.spec(model := call.agent.setup.model).search_fee is None:
             raise ToolError(
                 f"{model} has no web search: it is a tool of Anthropic's servers. Use web_fetch on an address."
             )
@@ -99,22 +98,18 @@ class WebTools:
         )
 
     async def _search(self, call: Call, given: SearchArguments) -> Result:
-        """A request of its own, so that the server tool's blocks never enter the shared history."""
-        body = {"max_tokens": 8192, "tools": [{"type": "web_search_20250305", "name": "web_search", "max_uses": 3}]}
-        asked = {"role": "user", "content": f"Search the web, and report briefly what you find on: {given.query}"}
         blocks: list[Block] = []
+        answer, sources = "", dict[str, str]()
         for _ in range(MOST_PAUSES + 1):
-            messages = [asked, {"role": "assistant", "content": blocks}] if blocks else [asked]
             try:
-                reply = await self._kernel.asker.ask_apart(call.agent, body | {"messages": messages}, SEARCH_FEE)
+                reply = await self._kernel.caller.search(call.agent, given.query, blocks)
             except ModelError as error:
                 raise ToolError(f"The search failed. {error}") from None
             blocks += reply.content
-            if reply.stop != "pause_turn":
+            answer += reply.text
+            sources |= reply.sources
+            if reply.stop != "paused":
                 break
-        found = (block["content"] for block in blocks if block["type"] == "web_search_tool_result")
-        sources = {hit["url"]: hit.get("title", "") for hits in found if isinstance(hits, list) for hit in hits}
-        answer = "".join(block["text"] for block in blocks if block["type"] == "text")
         return Result(
             "\n".join([answer or "Nothing was found.", *(f"- {title}: {url}" for url, title in sources.items())])
         )

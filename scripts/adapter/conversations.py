@@ -10,9 +10,9 @@ from typing import Any
 
 import phrases
 
-from forkcli.model.local import tiny
 from forkcli.protocol import wording
 from forkcli.protocol.blocks import Json
+from forkcli.providers.local import tiny
 
 Path = list[Json]  # one agent's messages, as llama.cpp hands them to a chat template
 

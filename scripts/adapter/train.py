@@ -19,9 +19,9 @@ import peft
 import torch
 import transformers
 
-from forkcli.model.local import tiny
-from forkcli.model.local.catalog import TINY
-from forkcli.model.local.convert import interleave, write
+from forkcli.providers.local import tiny
+from forkcli.providers.local.catalog import TINY
+from forkcli.providers.local.convert import interleave, write
 
 RANK = 8
 ALPHA = 16

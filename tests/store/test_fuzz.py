@@ -13,10 +13,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from forkcli import config, export
-from forkcli.model.history import Histories
 from forkcli.protocol import setups
 from forkcli.protocol.blocks import text_block
 from forkcli.protocol.errors import BadInputError
+from forkcli.providers.anthropic.request import ENCODING
+from forkcli.providers.history import Histories
 from forkcli.store import loading, reader
 from forkcli.store.journal import Journal
 from forkcli.ui.playback import Playback
@@ -82,7 +83,9 @@ def survives(data, folder: Path):
     assert all(export.render(saved.records, kind).encode() for kind in ("html", "markdown"))
     for agent in session.agents.values():
         # A changed history voids its thinking, which only the server can tell.
-        history = Histories(session).of(agent.head, setups.derive(agent.setup, epoch=-7, thinking=None))
+        history = Histories(session, lambda _: ENCODING).of(
+            agent.head, setups.derive(agent.setup, epoch=-7, thinking=None)
+        )
         root, *messages = (
             json.loads(each.encoded) for each in [*history.plus("prompt", [text_block("Go")]).backwards()][::-1]
         )

@@ -1,0 +1,193 @@
+"""Get one reply from a model: wait for the cache, a slot and the money; send; record the bill; retry."""
+
+import asyncio
+import contextlib
+import itertools
+import random
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from forkcli.kernel.budget import Budget, RequestSize
+from forkcli.kernel.table import Table
+from forkcli.protocol.agent import Agent
+from forkcli.protocol.blocks import Block
+from forkcli.protocol.errors import SaveError
+from forkcli.protocol.events import Asking, Delta, DeltaKind, Reading, Retrying
+from forkcli.protocol.records import Charge, Purpose, Usage, now
+from forkcli.providers.cache import Lease
+from forkcli.providers.history import History
+from forkcli.providers.provider import ModelError, Reply
+from forkcli.providers.routes import Route, Routes
+from forkcli.store.journal import Journal
+
+ATTEMPTS = {"transient": 7, "rate_limited": 10, "unreachable": 4}
+FIRST_WAIT = 0.5
+LONGEST_BACKOFF = 8.0
+LONGEST_RETRY_AFTER = 300.0
+WARM_STAGGER_CAP = 5.0
+_LEAST_ROOM = 256
+_NOTE_COST_SECONDS = 1.0  # how much of a reply a crash can keep off the bill
+_SEARCH_PROMPT_TOKENS = 30_000  # what the pages found may add to the prompt
+_SEARCH_REPLY_TOKENS = 8192
+
+T = TypeVar("T")
+
+
+@dataclass
+class Answer:
+    reply: Reply
+    started: float
+    limited_by_budget: bool  # its `max_tokens` was lowered to fit the budget
+
+
+class ModelCaller:
+    def __init__(self, journal: Journal, routes: Routes, budget: Budget, table: Table) -> None:
+        self._journal, self._routes, self._budget, self._table = journal, routes, budget, table
+
+    async def ask(self, agent: Agent, history: History, purpose: Purpose = "turn", *, greedy: bool = False) -> Answer:
+        """A `greedy` request may reserve all that is left of the budget, not only its share."""
+        return await self._retrying(
+            agent, history.setup.model, lambda route: self._attempt(agent, route, history, purpose, greedy)
+        )
+
+    async def search(self, agent: Agent, query: str, so_far: Sequence[Block]) -> Reply:
+        """One step of a web search. It is a request of its own, so what it finds does not enter the history."""
+
+        async def send(route: Route) -> Reply:
+            reply, fee = Reply(), route.spec.search_fee or 0
+            size = RequestSize(route.spec, _SEARCH_PROMPT_TOKENS, warm_tokens=0, max_tokens=_SEARCH_REPLY_TOKENS)
+            async with route.throttle, self._routes.slots, self._budget.reserve(agent, size) as max_tokens:
+                with self._journal.request() as note_cost:
+                    note_cost(_charge(agent, route, size.prompt_usage, "search", fees=fee))
+                    await route.provider.search(query, so_far, max_tokens, reply)
+                    usage = reply.usage or Usage()
+                    self._journal.emit(_charge(agent, route, usage, "search", fees=fee * reply.searches))
+            return reply
+
+        return await self._retrying(agent, agent.setup.model, send)
+
+    async def _retrying(self, agent: Agent, model: str, send: Callable[[Route], Awaitable[T]]) -> T:
+        """The only retry loop. Providers have none, so that each wait is shown and each attempt is billed."""
+        for attempt in itertools.count(1):
+            route = await self._routes.open(model)
+            try:
+                sent = await send(route)
+                route.throttle.succeeded()
+                return sent
+            except ModelError as error:
+                if attempt >= ATTEMPTS.get(error.kind, 0) or (error.retry_after or 0) > LONGEST_RETRY_AFTER:
+                    raise
+                backoff = min(FIRST_WAIT * 2 ** (attempt - 1), LONGEST_BACKOFF) * random.uniform(0.75, 1)
+                wait = error.retry_after or backoff
+                if error.kind == "rate_limited":
+                    wait = max(route.throttle.slow_down(wait), error.retry_after or 0)
+                self._journal.emit(Retrying(agent=agent.id, reason=str(error), seconds=round(wait, 1), attempt=attempt))
+                await asyncio.sleep(wait)
+        raise AssertionError("unreachable")
+
+    async def _attempt(self, agent: Agent, route: Route, history: History, purpose: Purpose, greedy: bool) -> Answer:
+        spec, points = route.spec, route.provider.cache_points(history)
+        room = min(spec.max_output, max(spec.context - history.tokens, _LEAST_ROOM))
+        lease = await route.cache_of(history).admit([each for each in points if each.tokens >= spec.min_cached])
+        try:
+            async with route.throttle, self._routes.slots:
+                warm_tokens = lease.warm_tokens if spec.explicit_cache else 0
+                size = RequestSize(spec, history.tokens, warm_tokens, room, greedy)
+                async with self._budget.reserve(agent, size) as max_tokens:
+                    await self._journal.commit()
+                    started = now()
+                    reply = await self._send(
+                        agent, route, history, lease, replace(size, max_tokens=max_tokens), purpose
+                    )
+        finally:
+            lease.release()
+        return Answer(reply, started, max_tokens < room)
+
+    async def refresh(self, agent: Agent, route: Route, history: History) -> None:
+        """Renew the cache entry that the agent's next request will read. It must not be late, so it takes no slot."""
+        lease = await route.cache_of(history).admit(route.provider.cache_points(history)[1:])
+        try:
+            size = RequestSize(route.spec, history.tokens, lease.warm_tokens, 0)
+            async with self._budget.reserve(agent, size):
+                await self._send(agent, route, history, lease, size, "refresh")
+        finally:
+            lease.release()
+
+    async def _send(
+        self, agent: Agent, route: Route, history: History, lease: Lease, size: RequestSize, purpose: Purpose
+    ) -> Reply:
+        loop, emit = asyncio.get_running_loop(), self._journal.emit
+        sent_at, shown = loop.time(), purpose == "turn"
+
+        def counted(usage: Usage) -> None:
+            if usage.cached_share > 0.9:  # there is little left to save, so a slow start may not hold the others
+                loop.call_later(WARM_STAGGER_CAP, lease.release)
+            if shown:
+                emit(Reading(agent=agent.id, usage=usage))
+
+        def delta(kind: DeltaKind, text: str) -> None:
+            if shown:
+                emit(Delta(agent=agent.id, kind=kind, text=text))
+
+        timer: asyncio.TimerHandle
+
+        def note_so_far() -> None:
+            nonlocal timer
+            timer = loop.call_later(_NOTE_COST_SECONDS, note_so_far)
+            if usage := reply.usage:
+                with contextlib.suppress(SaveError):  # the estimate stands
+                    note_cost(_charge(agent, route, usage, purpose))
+
+        reply = Reply(counted, lambda: lease.written(sent_at + route.spec.cache_seconds), delta)
+        with self._journal.request() as note_cost:
+            note_cost(_charge(agent, route, size.prompt_usage, purpose))
+            timer = loop.call_later(_NOTE_COST_SECONDS, note_so_far)
+            if shown:
+                self._table.mark_running(agent)
+                emit(Asking(agent=agent.id))
+            try:
+                if purpose == "refresh":
+                    await route.provider.warm(history, reply)
+                else:
+                    await route.provider.stream(history, size.max_tokens, reply)
+            finally:
+                timer.cancel()
+                if shown:
+                    process = self._table.processes[agent.id]
+                    process.draft = "" if reply.complete else reply.text or process.draft
+                if (usage := reply.usage) and usage != Usage():
+                    emit(_charge(agent, route, usage, purpose, miss=_miss_reason(route, history, usage, lease)))
+        return reply
+
+
+def _charge(agent: Agent, route: Route, usage: Usage, purpose: Purpose, *, miss: str = "", fees: float = 0) -> Charge:
+    cost, uncached = (
+        None if price is None else round(price + fees, 8)
+        for price in (route.spec.cost(usage), route.spec.uncached_cost(usage))
+    )
+    return Charge(
+        agent=agent.id, model=route.model, usage=usage, cost_usd=cost, uncached_usd=uncached, purpose=purpose, miss=miss
+    )
+
+
+def _miss_reason(route: Route, history: History, usage: Usage, lease: Lease) -> str:
+    """Why most of what the last request sent was not read from the cache; empty if it was."""
+    last = history.last_reply
+    if (
+        not (route.spec.explicit_cache and last and last.message and last.before)
+        or last.before.tokens < 2 * route.spec.min_cached
+    ):
+        return ""
+    if usage.cache_read_input_tokens > last.before.tokens / 2:
+        return ""
+    if last.message.setup != history.setup.id:
+        return "the model or its settings changed"
+    if last.message.tokens is None:
+        return "the history was compacted or cut"
+    if history.has_images and not last.has_images:
+        return "the first image in a conversation has all its messages written again"
+    idle = now() - (last.message.started or last.message.time)
+    if lease.lapsed or (idle > route.spec.cache_seconds and lease.warm_tokens < last.before.tokens):
+        return f"the entry expired: it lasts {route.spec.cache_seconds / 60:g} minutes after its last use"
+    return "the server had dropped the entry"

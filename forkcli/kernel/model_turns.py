@@ -1,0 +1,101 @@
+"""One turn of the model: ask until there is a reply worth keeping, and keep it."""
+
+from forkcli.config import Limits
+from forkcli.kernel.compaction import Compactor
+from forkcli.kernel.model_caller import Answer, ModelCaller
+from forkcli.kernel.table import LimitError, Table
+from forkcli.protocol import setups, wording
+from forkcli.protocol.agent import Agent
+from forkcli.protocol.blocks import text_block
+from forkcli.protocol.records import Usage
+from forkcli.providers.history import Histories
+from forkcli.providers.provider import ModelError
+from forkcli.store.journal import Journal
+
+MOST_TRIES = 4
+MOST_CONTINUATIONS = 3
+_DROPPED = {"bad_reasoning": "thinking", "bad_image": "image"}  # as the user is told
+
+
+class ModelTurns:
+    def __init__(
+        self,
+        journal: Journal,
+        table: Table,
+        histories: Histories,
+        caller: ModelCaller,
+        compactor: Compactor,
+        limits: Limits,
+    ) -> None:
+        self._journal, self._table, self._histories = journal, table, histories
+        self._caller, self._compactor, self._limits = caller, compactor, limits
+
+    async def take(self, agent: Agent) -> bool:
+        """Add the model's reply to the agent's messages. False if it had nothing to say, which is never saved."""
+        if agent.turns >= self._limits.max_turns:
+            raise LimitError(f"The limit of {self._limits.max_turns} turns an agent (--max-turns) is reached.")
+        await self._compactor.make_room(agent)
+        greedy = False
+        for _ in range(MOST_TRIES):
+            answer = await self._ask(agent, greedy)
+            reply, cut = answer.reply, answer.reply.stop == "length"
+            if reply.stop == "refusal":
+                raise ModelError("The model refused to go on with this. Reword the request, or rewind to before it.")
+            if cut and answer.limited_by_budget and not greedy:
+                greedy = True
+            elif cut and (reply.has_calls or not reply.content):
+                self._journal.say(agent, "notice", [text_block(wording.SMALLER_STEPS)])
+            elif reply.stop != "malformed":
+                return self._keep(agent, answer, cut)
+        self._table.processes[agent.id].draft = reply.text
+        why = "it ran into the token limit" if cut else "its tool calls were malformed"
+        raise ModelError(f"The model gave no complete reply in {MOST_TRIES} tries ({why}).")
+
+    def go_on_writing(self, agent: Agent) -> None:
+        """Ask for the rest of a reply that the token limit cut."""
+        latest = zip(self._journal.session.back_from(agent.head), range(2 * MOST_CONTINUATIONS + 1), strict=False)
+        if sum(message.cut for message, _ in latest) > MOST_CONTINUATIONS:
+            raise ModelError(f"The reply ran into the token limit {MOST_CONTINUATIONS + 1} times in a row.")
+        self._journal.say(agent, "notice", [text_block(wording.GO_ON_WRITING)])
+
+    async def _ask(self, agent: Agent, greedy: bool) -> Answer:
+        """A history that the server refuses is repaired once for each kind of error, so no session is ever stuck.
+
+        Blocks are left out for good only if the server accepts the request without them.
+        """
+        setup, repaired = agent.setup, list[str]()
+        while True:
+            history = self._histories.of(agent.head, setup)
+            try:
+                answer = await self._caller.ask(agent, history, greedy=greedy)
+                break
+            except ModelError as error:
+                if error.kind in repaired:
+                    raise
+                if error.kind == "too_long":
+                    await self._compactor.recover(agent, error)
+                elif error.kind == "bad_reasoning":
+                    setup = setups.without_thinking(setup)
+                elif error.kind == "bad_image" and history.has_images and agent.head:
+                    setup = setups.derive(setups.without_thinking(setup), blind_until=agent.head.time)
+                else:
+                    raise
+                repaired.append(error.kind)
+        if dropped := " and ".join(_DROPPED[kind] for kind in repaired if kind in _DROPPED):
+            self._journal.warn(f"The server refused earlier {dropped} blocks, which are left out from now on.")
+            self._journal.switch(agent, setup)
+        return answer
+
+    def _keep(self, agent: Agent, answer: Answer, cut: bool) -> bool:
+        reply = answer.reply
+        if reply.content:
+            usage = reply.usage or Usage()
+            self._journal.say(
+                agent,
+                "reply",
+                reply.content,
+                started=answer.started,
+                tokens=usage.prompt_tokens + usage.output_tokens if usage.prompt_tokens else None,
+                cut=cut,
+            )
+        return bool(reply.content)

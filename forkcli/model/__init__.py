@@ -1,1 +1,0 @@
-"""Talking to a model: requests, the prompt cache, retries and prices."""

@@ -1,0 +1,1 @@
+"""Talking to models. Start with `provider`, the interface that each protocol implements."""

@@ -1,0 +1,1 @@
+"""The Messages protocol: Anthropic's API, and every server that imitates it."""

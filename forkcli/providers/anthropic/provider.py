@@ -1,0 +1,46 @@
+"""The `Provider` for a model on a server that speaks Messages."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from forkcli.protocol.blocks import Block, Json, calls_in
+from forkcli.providers.anthropic.request import Body, breakpoints
+from forkcli.providers.anthropic.transport import Transport
+from forkcli.providers.history import History
+from forkcli.providers.provider import Reply
+
+_SEARCH_TOOL = {"type": "web_search_20250305", "name": "web_search", "max_uses": 3}
+
+
+@dataclass(frozen=True)
+class MessagesProvider:
+    transport: Transport  # shared by the models of one server
+    model: str
+    is_claude: bool
+
+    def cache_points(self, history: History) -> list[History]:
+        return breakpoints(history)
+
+    async def stream(self, history: History, max_tokens: int, reply: Reply) -> None:
+        markers = breakpoints(history) if self.is_claude else []
+        await self.transport.send(Body(history, markers, self.model, max_tokens), reply)
+        if not self.is_claude:
+            # Other servers may repeat a call's id, or make one that Anthropic would refuse after a change of model.
+            for call in calls_in(reply.content):
+                call["id"] = f"call_{os.urandom(8).hex()}"
+
+    async def warm(self, history: History, reply: Reply) -> None:
+        markers = [each for each in breakpoints(history) if each is not history]
+        await self.transport.send(Body(history, markers, self.model, max_tokens=0), reply)
+
+    async def search(self, query: str, so_far: Sequence[Block], max_tokens: int, reply: Reply) -> None:
+        prompt = f"Search the web, and report briefly what you find on: {query}"
+        messages: list[Json] = [{"role": "user", "content": prompt}]
+        if so_far:
+            messages.append({"role": "assistant", "content": so_far})
+        body = {"model": self.model, "max_tokens": max_tokens, "tools": [_SEARCH_TOOL], "messages": messages}
+        await self.transport.send_whole(body, reply)
+
+    async def close(self) -> None:
+        await self.transport.close()

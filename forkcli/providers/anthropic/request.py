@@ -1,0 +1,100 @@
+"""A request's body. Each message is encoded once, and cache markers are spliced into those bytes as they are sent."""
+
+from collections.abc import AsyncIterator, Collection
+from typing import cast
+
+import msgspec
+
+from forkcli.protocol.blocks import THINKING, Block, text_block
+from forkcli.protocol.records import Setup
+from forkcli.providers.history import History
+
+MAX_MARKERS = 4
+_MARKER = b',"cache_control":{"type":"ephemeral"}'
+_LAST_BLOCK_END = b"}]}"
+_PIECE = 1 << 16
+
+
+class MessagesEncoding:
+    def root(self, setup: Setup) -> bytes:
+        body = {
+            "thinking": setup.thinking,
+            "output_config": setup.effort and {"effort": setup.effort},
+            "tools": setup.tools,
+            "system": [text_block(setup.system)] if setup.system.strip() else None,
+        }
+        return msgspec.json.encode({key: value for key, value in body.items() if value})
+
+    def message(self, role: str, content: list[Block], *, reasoning: bool) -> bytes:
+        """The API refuses thinking that has no signature, or that ends a message."""
+        kept = [
+            block
+            for block in content
+            if block["type"] not in THINKING or (reasoning and (block.get("signature") or block.get("data")))
+        ]
+        while kept and kept[-1]["type"] in THINKING:
+            kept.pop()
+        return msgspec.json.encode({"role": role, "content": kept}) if kept else b""
+
+
+ENCODING = MessagesEncoding()
+
+
+def breakpoints(history: History) -> list[History]:
+    """Where to put cache markers, the longest prefix first."""
+    reply = history.last_reply
+    wanted = [
+        history,  # for this agent's next request
+        history.before,  # where siblings part
+        history.last_fork,  # for the parent, and for children of the same reply
+        reply.before if reply else None,  # the request before this one, however many blocks ago
+        history.start,  # for spawns and new sessions
+    ]
+    chosen = list(dict.fromkeys(node for node in wanted if node and (node.before or node.setup.system.strip())))
+    return sorted(chosen[:MAX_MARKERS], key=lambda node: -node.length)
+
+
+class Body:
+    """It holds no copy of the history, so a thousand requests in flight share one."""
+
+    def __init__(self, history: History, markers: Collection[History], model: str, max_tokens: int) -> None:
+        self._history, self._markers = history, markers
+        self.streams = max_tokens > 0  # with none, the request only renews the cache
+        assert history.start
+        self._opening = b'"messages":[' if history.start.encoded == b"{}" else b',"messages":['
+        self._ending = (
+            b"]," + msgspec.json.encode({"model": model, "max_tokens": max_tokens, "stream": self.streams})[1:]
+        )
+
+    def __len__(self) -> int:
+        joints = len(self._opening) + self._history.length - 2  # commas between messages; the root's closing brace goes
+        return self._history.size + joints + len(_MARKER) * len(self._markers) + len(self._ending)
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        """Small parts are joined, to save system calls. A large one goes out as slices, which copy nothing."""
+        small: list[bytes | memoryview] = []
+        size = 0
+        for part in self._parts():
+            if len(part) < _PIECE:
+                small.append(part)
+                size += len(part)
+            if size >= _PIECE or len(part) >= _PIECE:
+                yield b"".join(small)
+                small, size = [], 0
+            for start in range(0, len(part), _PIECE) if len(part) >= _PIECE else ():
+                yield cast(bytes, memoryview(part)[start : start + _PIECE])
+        yield b"".join(small)
+
+    def _parts(self) -> list[bytes | memoryview]:
+        root, *messages = reversed(list(self._history.backwards()))
+        parts = self._marked(root)
+        parts[-1] = memoryview(parts[-1])[:-1]
+        for node in messages:
+            parts.append(self._opening if node.before is root else b",")
+            parts += self._marked(node)
+        return [*parts, self._ending]
+
+    def _marked(self, node: History) -> list[bytes | memoryview]:
+        if node not in self._markers:
+            return [node.encoded]
+        return [memoryview(node.encoded)[: -len(_LAST_BLOCK_END)], _MARKER, _LAST_BLOCK_END]

@@ -1,0 +1,125 @@
+"""One attempt at one request, through the Anthropic SDK. Importing this takes seconds, so it is imported late."""
+
+import contextlib
+import json
+import os
+import re
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+import aiohttp
+import anthropic
+import httpx2
+import msgspec
+
+from forkcli.protocol.blocks import Json
+from forkcli.providers.anthropic import errors
+from forkcli.providers.anthropic.parser import Parser
+from forkcli.providers.anthropic.request import Body
+from forkcli.providers.provider import ModelError, Reply
+
+_PATH = "/v1/messages"
+# The longest silence before or in a reply. A server on this machine may queue requests and read prompts on a CPU.
+_SILENCE_SECONDS, _LOCAL_SILENCE_SECONDS = 300, 3600
+_UNREACHABLE = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_DECODER = msgspec.json.Decoder()
+
+
+class Transport:
+    def __init__(self, url: str | None, key: str | None, key_name: str, headers: dict[str, str]) -> None:
+        """With no URL it is Anthropic's, and with no key the SDK looks for other credentials."""
+        self._key_name, self._headers = key_name, dict[str, Any](headers)
+        if url:  # the SDK adds these to every client, and they may hold a secret that is meant for Anthropic's
+            for line in filter(None, os.environ.get("ANTHROPIC_CUSTOM_HEADERS", "").split("\n")):
+                self._headers[line.partition(":")[0].strip().lower()] = anthropic.omit
+            self._headers["authorization"] = f"Bearer {key}"
+        try:
+            here = httpx2.URL(url or "").host in _LOOPBACK
+            silence = _LOCAL_SILENCE_SECONDS if here else _SILENCE_SECONDS
+            timeout = httpx2.Timeout(connect=10, read=silence, write=300, pool=None)
+            # The SDK's other HTTP client walks its whole pool for each request, and parses streams in Python.
+            http = anthropic.DefaultAioHttpClient(
+                limits=httpx2.Limits(max_connections=0, keepalive_expiry=15),
+                trust_env=not here,  # a proxy cannot reach this machine
+            )
+            self._client = anthropic.AsyncAnthropic(
+                base_url=url, api_key=key, http_client=http, timeout=timeout, max_retries=0
+            )
+        except (anthropic.AnthropicError, httpx2.InvalidURL, ValueError) as error:
+            raise ModelError(f"The API client cannot be set up: {error}") from None
+        self._host = self._client.base_url.netloc.decode()
+        self._secret = self._client.api_key or self._client.auth_token or ""
+        if not re.fullmatch(r"[!-~]*", self._secret):
+            raise ModelError(f"{key_name} holds a space or another character that no key has. Set it again.")
+        if self._client.base_url.scheme not in ("http", "https"):
+            raise ModelError("The server's address must start with http:// or https://. Check ANTHROPIC_BASE_URL.")
+
+    async def send(self, body: Body, reply: Reply) -> None:
+        headers = {"content-type": "application/json", "content-length": str(len(body)), **self._headers}
+        with self._translated():
+            response = await self._client.post(
+                _PATH, cast_to=httpx2.Response, content=body, options={"headers": headers}, stream=True
+            )
+            assert isinstance(response, httpx2.Response)
+            async with contextlib.aclosing(response):
+                if body.streams:
+                    await self._read_stream(response, Parser(reply))
+                else:
+                    Parser(reply).take_whole(json.loads(await response.aread()))
+        if not reply.complete:
+            raise ModelError("The reply ended before it was complete.", "transient")
+
+    async def send_whole(self, body: Json, reply: Reply) -> None:
+        with self._translated():
+            message: Any = await self._client.post(_PATH, cast_to=object, body=body)
+            Parser(reply).take_whole(message)
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def _read_stream(self, response: httpx2.Response, parser: Parser) -> None:
+        async for events in _events(response):
+            failure = next((event for event in events if event.get("error")), None)
+            parser.feed(events[: events.index(failure)] if failure else events)
+            if failure:
+                raise self._refusal(response, failure)
+
+    @contextlib.contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except anthropic.APIStatusError as error:
+            raise self._refusal(error.response, error.body) from None
+        except (anthropic.APIConnectionError, httpx2.RequestError, aiohttp.ClientError) as error:
+            causes: list[BaseException] = [error]
+            while cause := causes[-1].__cause__:
+                causes.append(cause)
+            if any(isinstance(cause, _UNREACHABLE) for cause in causes):
+                said = f"{self._host} cannot be reached ({causes[-1]}). Check the network and the address."
+                raise ModelError(said, "unreachable") from None
+            raise ModelError(
+                f"The connection to {self._host} broke ({type(causes[-1]).__name__}).", "transient"
+            ) from None
+        except anthropic.AnthropicError as error:
+            raise ModelError(f"The request failed: {error}") from None
+        except (KeyError, TypeError, AttributeError, ValueError) as error:
+            raise ModelError(f"{self._host} did not answer as a Messages server does ({error!r}).") from None
+
+    def _refusal(self, response: httpx2.Response, body: object) -> ModelError:
+        return errors.refusal(response, body, host=self._host, key_name=self._key_name, secret=self._secret)
+
+
+async def _events(response: httpx2.Response) -> AsyncIterator[list[Json]]:
+    """The events of each read, as dicts. Each is one `data:` line, and names its own type."""
+    rest = b""
+    async for data in response.aiter_bytes():
+        *lines, rest = (rest + data).split(b"\n")
+        yield [_decode(line[5:]) for line in lines if line.startswith(b"data:") and line.rstrip().endswith(b"}")]
+
+
+def _decode(data: bytes) -> Any:
+    try:
+        return _DECODER.decode(data)
+    except (msgspec.DecodeError, UnicodeError):  # half of a surrogate pair, which only json takes
+        return json.loads(data.decode(errors="replace"))

@@ -1,0 +1,67 @@
+"""What the server's prompt cache is believed to hold, and the waiting that makes requests share it.
+
+An entry is readable once the request that writes it has begun to answer. Requests sent before then each pay to write
+it again. So a request waits while another is writing a prefix that it could read. This needs no knowledge of forks:
+children, a parent beside its background children, and hand forks in other sessions all meet here by their digests.
+"""
+
+import asyncio
+from collections.abc import Callable
+
+from forkcli.providers.history import History
+
+_SWEEP_SECONDS = 300.0
+_REMEMBERED = 4 * 3600  # after it has lapsed, so that a later miss can be explained
+
+
+class PromptCache:
+    def __init__(self) -> None:
+        self._expiries: dict[bytes, float] = {}
+        self._writers: dict[bytes, asyncio.Event] = {}
+        self._next_sweep = 0.0
+
+    def longest_warm(self, prefixes: list[History]) -> tuple[History, float] | None:
+        """The longest of these that is held, and when it lapses."""
+        now = asyncio.get_running_loop().time()
+        return next(((each, end) for each in prefixes if (end := self._expiries.get(each.digest, 0)) > now), None)
+
+    async def admit(self, prefixes: list[History]) -> "Lease":
+        """Wait until nobody else is writing one of these, longest first, then become the writer of the cold ones."""
+        while True:
+            hit, _ = self.longest_warm(prefixes) or (None, 0)
+            cold = prefixes[: prefixes.index(hit)] if hit else prefixes
+            writer = next((self._writers[each.digest] for each in cold if each.digest in self._writers), None)
+            if writer is None:
+                return Lease(self, cold, hit)
+            await writer.wait()
+
+    def _hold(self, prefixes: list[History], until: float) -> None:
+        if (now := asyncio.get_running_loop().time()) > self._next_sweep:
+            self._expiries = {digest: end for digest, end in self._expiries.items() if end > now - _REMEMBERED}
+            self._next_sweep = now + _SWEEP_SECONDS
+        self._expiries.update((each.digest, until) for each in prefixes)
+
+
+class Lease:
+    """The right to write some prefixes. Released unwritten, it passes to one of the requests that wait."""
+
+    def __init__(self, cache: PromptCache, cold: list[History], hit: History | None) -> None:
+        self._cache, self.cold, self._hit = cache, cold, hit
+        self._released = asyncio.Event()
+        self.on_release: Callable[[], None] | None = None
+        self.warm_tokens = hit.tokens if hit else 0
+        self.lapsed = any(each.digest in cache._expiries for each in cold)
+        cache._writers.update((each.digest, self._released) for each in cold)
+
+    def written(self, until: float) -> None:
+        """The answer has begun. The entries that the request wrote or read are held; shorter ones are not renewed."""
+        self._cache._hold([*self.cold, self._hit] if self._hit else self.cold, until)
+        self.release()
+
+    def release(self) -> None:
+        if not self._released.is_set():
+            self._released.set()
+            for each in self.cold:
+                del self._cache._writers[each.digest]
+            if self.on_release:
+                self.on_release()

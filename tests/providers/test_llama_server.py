@@ -1,0 +1,48 @@
+"""The `llamacpp` preset against a real llama-server, which runs the tiny model."""
+
+import socket
+import subprocess
+
+import httpx2
+import pytest
+
+from forkcli.providers import local
+from forkcli.providers.local import tiny
+from tests.support import wait_for
+
+pytestmark = pytest.mark.needs("llama-server")
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    weights = local.resolve("local:tiny").fetch(lambda *_: None)
+    (template := tmp_path_factory.mktemp("llama") / "chat.jinja").write_text(tiny.chat_template())
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{(port := free.getsockname()[1])}"
+    command = ["llama-server", "-m", weights, "--lora", tiny.ADAPTER, "--jinja", "--chat-template-file", template]
+    command += ["--port", str(port), "-c", "4096", "-t", "1", "--temp", "0"]
+
+    def healthy():
+        assert process.poll() is None, "llama-server ended"
+        try:
+            return httpx2.get(f"{url}/health").is_success
+        except httpx2.TransportError:
+            return False
+
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        try:
+            wait_for(healthy, "llama-server")
+            yield url
+        finally:
+            process.kill()
+
+
+async def test_a_fork_runs_on_llama_server(server, desk, monkeypatch):
+    # The server gets every tool's schema, but the adapter knows only its own short system prompt.
+    monkeypatch.setattr("forkcli.runtime.prompt.system_prompt", lambda *_: tiny.SYSTEM)
+    desk.configure(f'[endpoints.llamacpp]\nurl = "{server}"\nmax_output = 200')
+    outcome = await desk.ask("Fork two children to calculate 812 * 44 and 9001 - 17.", model="llamacpp", max_turns=4)
+    assert (outcome.reason, outcome.cost_usd) == ("", 0) and outcome.usage.cache_read_input_tokens
+    first, second = (desk.session.answer(child) for child in desk.session.main.children)
+    assert "35728" in first and "8984" in second
