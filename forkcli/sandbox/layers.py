@@ -25,7 +25,6 @@ _CREDENTIALS_IN_TOOLCHAINS = (
     "credentials", "credentials.toml", "auth.toml", "auth.json", "pip.conf", "etc/npmrc", ".npmrc", ".netrc",
     ".condarc", ".env",
 )  # fmt: skip
-_MOST_LINKS = 40
 
 
 @dataclass(frozen=True)
@@ -38,6 +37,8 @@ class Cover:
 
 @dataclass(frozen=True)
 class Link:
+    """A symbolic link that lay in a hidden folder, made again."""
+
     target: Path
     text: Path
 
@@ -95,7 +96,7 @@ def _cover(rule: _Rule, above: _Rule) -> list[Cover]:
 
 def _rules(policy: Policy) -> Iterator[_Rule]:
     homes, data = _homes(), config.data_folder()
-    private = {_real(path) for path in [*homes, *map(Path, _SCRATCH)]}
+    private = frozenset(_real(path) for path in [*homes, *map(Path, _SCRATCH)])
     targets = {mount.target for mount in policy.mounts}
     yield from (_Rule(_Rank.PRIVATE, path) for path in private)
     for home in targets.intersection(map(_real, homes)):  # the project is the home folder
@@ -104,14 +105,14 @@ def _rules(policy: Policy) -> Iterator[_Rule]:
     secrets: list[Path | str] = [data, config.settings_folder(), os.environ.get("ANTHROPIC_CONFIG_DIR", "")]
     secrets += (home / name for home in homes for name in _CREDENTIALS)
     projects = [path for path in (policy.folder, *policy.folder.parents) if any(map(path.is_relative_to, targets))]
-    tools = {path: _real(path) for path in toolchains.find(homes, projects)}
+    tools = {path: _real(path) for path in toolchains.find(homes, projects, private)}
     # A folder such as ~ on PATH is no toolchain, and what lies in no hidden folder shows anyway.
     tools = {path: real for path, real in tools.items() if real not in private}
     hidden_tools = {real for real in tools.values() if not private.isdisjoint(real.parents)}
     yield from (_Rule(_Rank.TOOLCHAIN, path, Mount(path, path)) for path in hidden_tools)
     yield from (_Rule(_Rank.NAMED, real, Mount(real, real)) for real in map(_real, policy.readable) if real.exists())
     for path in [*tools, *policy.readable, *homes, data]:
-        yield from (_Rule(_Rank.TOOLCHAIN, link.target, link) for link in _links_on_the_way(path))
+        yield from (_Rule(_Rank.TOOLCHAIN, link, Link(link, text)) for link, text in toolchains.links_to(path))
 
     for folder in [*hidden_tools, *policy.readable]:
         secrets += (f"{folder}/{name}" for name in _CREDENTIALS_IN_TOOLCHAINS)
@@ -131,21 +132,6 @@ def _homes() -> list[Path]:
         names.append(pwd.getpwuid(os.getuid()).pw_dir)
     homes = [Path(name) for name in dict.fromkeys(names) if name.startswith("/") and os.access(f"{name}/", os.F_OK)]
     return [home for home in homes if not _real("/bin/sh").is_relative_to(_real(home))]
-
-
-def _links_on_the_way(path: Path) -> Iterator[Link]:
-    """Each link that is followed to reach a path. One in a hidden folder has to be made again."""
-    reached, remaining, followed = "/", list(path.parts), 0
-    while remaining and followed < _MOST_LINKS:
-        step = os.path.normpath(os.path.join(reached, remaining.pop(0)))  # noqa: PTH118 (this loop is hot)
-        try:
-            text = Path(os.readlink(step))  # noqa: PTH115
-        except OSError:
-            reached = step
-            continue
-        yield Link(Path(step), text)
-        remaining[:0] = text.parts
-        followed += 1
 
 
 def _real(path: Path | str) -> Path:

@@ -37,9 +37,10 @@ _NAMED_BY = (
 # A folder with one of these holds an installation and nothing else: a venv, conda, Go or a JDK.
 _INSTALLATION_MARKS = ("pyvenv.cfg", "conda-meta", "pkg/tool", "lib/jvm.cfg")
 _BESIDE_BIN = ("lib", "lib64", "libexec", "include")
+_MOST_LINKS = 40
 
 
-def find(homes: Iterable[Path], projects: Iterable[Path]) -> set[Path]:
+def find(homes: Iterable[Path], projects: Iterable[Path], hidden: frozenset[Path]) -> set[Path]:
     """Paths as programs name them, with links not yet followed. `projects` may hold virtual environments."""
     homes = tuple(homes)
     found = {Path(os.environ.get(name, "")) for name in _NAMED_BY}
@@ -49,7 +50,7 @@ def find(homes: Iterable[Path], projects: Iterable[Path]) -> set[Path]:
             found.update(Path(os.environ.get(variable) or home / default, name) for name in names)
     for folder in filter(Path.is_absolute, map(Path, os.get_exec_path())):
         with contextlib.suppress(OSError):
-            found |= _reached_from(folder, folder.stat().st_mtime_ns, homes)
+            found |= _reached_from(folder, folder.stat().st_mtime_ns, homes, hidden)
     for project in projects:
         with contextlib.suppress(OSError):
             for settings in project.glob("*/pyvenv.cfg"):
@@ -57,28 +58,38 @@ def find(homes: Iterable[Path], projects: Iterable[Path]) -> set[Path]:
     return {path for path in found if path.is_absolute() and os.access(path, os.F_OK)}
 
 
+def links_to(path: Path) -> Iterator[tuple[Path, Path]]:
+    """Each link that is followed to reach a path, and its text."""
+    reached, remaining, followed = Path("/"), list(path.parts), 0
+    while remaining and followed < _MOST_LINKS:
+        step = reached.parent if (part := remaining.pop(0)) == ".." else reached / part
+        try:
+            text = step.readlink()
+        except OSError:
+            reached = step
+            continue
+        yield step, text
+        remaining[:0] = text.parts
+        followed += 1
+
+
 @functools.lru_cache(maxsize=256)
-def _reached_from(folder: Path, _modified: int, homes: tuple[Path, ...]) -> frozenset[Path]:
+def _reached_from(folder: Path, _modified: int, homes: tuple[Path, ...], hidden: frozenset[Path]) -> frozenset[Path]:
     """A folder of PATH, and what its links and scripts lead to. It is read again once a program is added."""
-    personal = any(folder.resolve().is_relative_to(home.resolve()) for home in homes)
+    personal = not hidden.isdisjoint(folder.resolve().parents)
     programs = {path for path in folder.iterdir() if (personal or path.is_symlink()) and _is_program(path)}
     if personal:
         programs |= {interpreter for path in programs for interpreter in _interpreter(path)}
-    real = {path: path.resolve() for path in programs}
-    folders = {
-        folder,
-        folder.resolve(),
-        *(path.parent for path in [*real, *real.values()] if path.parent.name == "bin"),
-    }
-    # A link between two of these folders needs no entry of its own, and /usr/bin has hundreds.
-    found = {path for path in programs if not {path.parent, _next_folder(path), real[path].parent} <= folders}
+    folders, found = {folder, folder.resolve()}, set()
+    for program in programs:
+        stops = [link for link, _ in links_to(program)] + [program.resolve()]
+        # Most need no entry of their own, and each costs time at every command.
+        if any(stop.parent != folder and not hidden.isdisjoint(stop.parents) for stop in stops):
+            found.add(program)
+            folders.update(path.parent for path in (program, *stops) if path.parent.name == "bin")
     for each in folders:
         found.update(_installation(each, homes), _base_interpreter(each.parent, homes))
     return frozenset(found)
-
-
-def _next_folder(path: Path) -> Path:
-    return (path.parent / path.readlink()).parent if path.is_symlink() else path.parent
 
 
 def _is_program(path: Path) -> bool:
