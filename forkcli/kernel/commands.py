@@ -10,11 +10,11 @@ from forkcli.approval import rules
 from forkcli.approval.queue import Request
 from forkcli.kernel.workplaces import Workplaces, mentions
 from forkcli.machine import Machine
-from forkcli.model.history import FORKING_TOOLS
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.errors import ToolError
 from forkcli.protocol.events import ToolOutput
 from forkcli.protocol.records import WorkspaceKind
+from forkcli.providers.history import FORKING_TOOLS
 from forkcli.sandbox import bubblewrap, environment, seccomp
 from forkcli.sandbox.policy import Mount, Policy
 from forkcli.sandbox.shell import Command, Completed
