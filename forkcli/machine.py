@@ -21,7 +21,7 @@ class Machine:
         self.sandbox = config.load_config().sandbox
         self.snapshots = snapshot_store()
         self.project = Project(folder, self.snapshots)
-        self.original = Original(self.project)
+        self.original = Original(self.project, self.snapshots)
         self.pool = Pool(self.project, self.snapshots)
 
     def readable(self) -> tuple[Path, ...]:

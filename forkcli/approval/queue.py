@@ -10,6 +10,7 @@ from forkcli.approval.rules import EDIT_TOOLS, Rule
 from forkcli.config import Mode
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.errors import ToolError
+from forkcli.protocol.questions import Proposal
 
 _GATHER_SECONDS = 0.3
 
@@ -26,13 +27,21 @@ class Request:
     routine: bool = True  # an edit that "accept edits" covers
     lasting: bool = False  # one yes holds for these subjects until forkagent exits
     gathered: bool = False  # asked about together with others of its tool
+    proposals: tuple[Proposal, ...] = ()  # of a merge: the user may take some and leave others
+    warning: str = ""  # if set, the user is asked whatever the mode and the rules
+
+
+@dataclass(frozen=True)
+class _Answer:
+    refusal: str = ""
+    taken: frozenset[str] | None = None  # None is the proposals that were suggested
 
 
 @dataclass(eq=False)
 class Question:
     """What the user sees. Once it is first in the queue it never gains a subject."""
 
-    waiting: dict[asyncio.Future[str | None], Request] = field(default_factory=dict)
+    waiting: dict[asyncio.Future[_Answer], Request] = field(default_factory=dict)
 
     @property
     def _first(self) -> Request:
@@ -49,6 +58,14 @@ class Question:
     @property
     def detail(self) -> str:
         return "\n".join(dict.fromkeys(request.detail for request in self.waiting.values()))
+
+    @property
+    def proposals(self) -> tuple[Proposal, ...]:
+        return self._first.proposals
+
+    @property
+    def warning(self) -> str:
+        return self._first.warning
 
     @property
     def is_diff(self) -> bool:
@@ -93,7 +110,7 @@ class Approvals:
         return rules.allowed(self._rules, tool, "")
 
     def is_allowed(self, request: Request) -> bool:
-        if self._mode == "plan" and request.tool in EDIT_TOOLS:
+        if request.warning or (self._mode == "plan" and request.tool in EDIT_TOOLS):
             return False
         if self._mode == "yes" or (self._mode == "edits" and request.tool in EDIT_TOOLS and request.routine):
             return True
@@ -103,39 +120,49 @@ class Approvals:
             for subject in request.subjects
         )
 
-    async def require(self, request: Request) -> None:
-        """Return once the request is allowed, or raise ToolError."""
+    async def require(self, request: Request) -> frozenset[str]:
+        """Return once the request is allowed, with the agents whose proposals were taken; or raise ToolError."""
+        suggested = frozenset(each.agent for each in request.proposals if each.suggested)
         if self.is_allowed(request):
-            return
+            return suggested
         if refusal := self._refusal(request):
             raise ToolError(refusal)
-        answer: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
+        answer: asyncio.Future[_Answer] = asyncio.get_running_loop().create_future()
         question = self._question_for(request)
         question.waiting[answer] = request
         self._changed()
         try:
-            if refusal := await answer:
-                raise ToolError(refusal)
+            if (given := await answer).refusal:
+                raise ToolError(given.refusal)
+            return suggested if given.taken is None else given.taken
         finally:
             if answer.cancelled():
                 self._review()
 
-    def answer(self, question: Question, choice: Literal["yes", "always", "no"], reason: str = "") -> None:
+    def answer(
+        self,
+        question: Question,
+        choice: Literal["yes", "always", "no"],
+        reason: str = "",
+        taken: Iterable[str] | None = None,
+    ) -> None:
         if question not in self.pending:  # withdrawn meanwhile
             return
         if choice == "always":
             self._rules += map(Rule.parse, question.offers)
-        refusal = f"The user refused this. {reason}".strip() if choice == "no" else None
+        refusal = f"The user refused this. {reason}".strip() if choice == "no" else ""
         for answer, request in question.waiting.items():
             if request.lasting and not refusal:
                 self.grant(request.tool, request.subjects)
             if not answer.done():
-                answer.set_result(refusal)
+                answer.set_result(_Answer(refusal, None if taken is None else frozenset(taken)))
         self._review()
 
     def _refusal(self, request: Request) -> str | None:
         if self._mode == "plan" and request.tool in EDIT_TOOLS:
             return "The user has chosen plan mode, so no file may change. Say what you would do instead."
+        if not self.can_ask and request.warning:
+            return f"{request.warning} Nobody can be asked whether that is meant."
         if not self.can_ask:
             hint = f" or --allow '{request.offers[0]}'" if request.offers else ""
             return f"Denied: this needs approval, and nobody can be asked. The user can pass --yes{hint}."
@@ -146,7 +173,7 @@ class Approvals:
         for question in [*self.pending, *self._gathering]:
             first, shown = question._first, question in self.pending[:1]
             same = (first.subjects, first.title, first.detail) == (request.subjects, request.title, request.detail)
-            if first.tool == request.tool and (same or (request.gathered and not shown)):
+            if first.tool == request.tool and not request.proposals and (same or (request.gathered and not shown)):
                 return question
         question = Question()
         if request.gathered:
@@ -168,9 +195,9 @@ class Approvals:
             for question in list(queue):
                 for answer, request in question.waiting.items():
                     if not answer.done() and self.is_allowed(request):
-                        answer.set_result(None)
+                        answer.set_result(_Answer())
                     elif not answer.done() and (refusal := self._refusal(request)):
-                        answer.set_result(refusal)
+                        answer.set_result(_Answer(refusal))
                 if waiting := {answer: each for answer, each in question.waiting.items() if not answer.done()}:
                     question.waiting = waiting
                 else:

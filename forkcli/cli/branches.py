@@ -6,12 +6,13 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Exit, Option, confirm
 
 from forkcli.cli import flags
 from forkcli.cli.output import handle, print_json, say
 from forkcli.cli.sessions import load
 from forkcli.protocol.errors import BadInputError, ForkagentError
+from forkcli.protocol.plain import printable
 
 if TYPE_CHECKING:
     from forkcli.protocol.agent import Agent
@@ -21,15 +22,13 @@ def diff(session: flags.Session = None, agent: flags.AgentId = "main") -> None:
     """Show the file changes of a branch or child that ran isolated."""
     from forkcli.workspace.snapshots import snapshot_store
 
-    base, tree = _trees(session, agent)
+    base, tree = _isolated(session, agent).last_change
     patch = snapshot_store().diff(base, tree, binary=not sys.stdout.isatty())
     if not patch:
         say("It changed no file.")
     elif sys.stdout.isatty():
         from rich.console import Console
         from rich.syntax import Syntax
-
-        from forkcli.ui.text import printable
 
         Console().print(Syntax(printable(patch), "diff", theme="ansi_dark", word_wrap=True))
     else:
@@ -40,23 +39,39 @@ def merge(
     session: flags.Session = None,
     agent: flags.AgentId = "main",
     markers: Annotated[bool, Option("--markers", help="On a conflict, write markers as git would.")] = False,
+    any_branch: Annotated[
+        bool, Option("--any-branch", help="Merge even if you have switched git branch since the fork.")
+    ] = False,
 ) -> None:
     """Bring the file changes of a branch or child that ran isolated into this folder."""
+    import asyncio
+
+    asyncio.run(_merge(_isolated(session, agent), markers=markers, any_branch=any_branch))
+
+
+async def _merge(agent: "Agent", *, markers: bool, any_branch: bool) -> None:
+    from forkcli.protocol import wording
+    from forkcli.workspace import merging
+    from forkcli.workspace.kinds import Original
     from forkcli.workspace.project import Project
     from forkcli.workspace.snapshots import snapshot_store
 
-    (base, tree), store = _trees(session, agent), snapshot_store()
+    store = snapshot_store()
     with contextlib.closing(Project(Path.cwd(), store)) as project:
-        ours = project.snapshot()
-        merged = store.merge(base, ours, tree)
-        conflicts = ", ".join(merged.conflicts)
-        if conflicts and not markers:
-            raise ForkagentError(f"Nothing was merged: {conflicts} also changed here. --markers writes the conflicts.")
-        project.checkout.move(ours, merged.tree)
-    changed = store.changed(ours, merged.tree)
+        folder = Original(project, store)
+        folder.notify = say
+        warning = "" if any_branch else wording.branch_switch(agent.git_branch, project.git_branch())
+        if warning and not (sys.stdin.isatty() and confirm(f"{printable(warning)} Merge all the same?", err=True)):
+            raise ForkagentError(f"Nothing was merged. {warning} Switch back, or pass --any-branch.")
+        async with folder.lock:
+            ours, [result] = await merging.land(folder, store, [merging.Patch(*agent.last_change)], markers=markers)
+    if result.conflicts and (result.obstructed or not markers):
+        hint = "Move it away first." if result.obstructed else "--markers writes the conflicts."
+        raise ForkagentError(f"Nothing was merged: {result.explanation} {hint}")
+    changed = store.changed(ours, result.tree)
     say(f"Merged: {', '.join(changed)}" if changed else "This folder already has its changes.")
-    if conflicts:
-        say(f"Resolve the conflicts in: {conflicts}")
+    if result.conflicts:
+        say(f"Resolve the conflicts in: {', '.join(result.conflicts)}")
         raise Exit(1)
 
 
@@ -101,7 +116,7 @@ def _column(name: str) -> dict[str, object]:
     }
 
 
-def _trees(session: str | None, name: str) -> tuple[str, str]:
+def _isolated(session: str | None, name: str) -> "Agent":
     from forkcli.workspace.snapshots import snapshot_store
 
     agent: Agent = load(session)[1].session.agent(name)
@@ -110,4 +125,4 @@ def _trees(session: str | None, name: str) -> tuple[str, str]:
             f"Agent {name} of that session did not run isolated, so its changes are already in its folder."
         )
     snapshot_store().require(*agent.last_change)
-    return agent.last_change
+    return agent

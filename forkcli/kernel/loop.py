@@ -29,6 +29,8 @@ class Loop:
 
     async def run(self, agent: Agent, resume: bool) -> Status:
         async with self.site.occupied_by(agent):
+            if resume and (beaten := self.site.races.lost(agent)):
+                return beaten
             if resume:
                 self._restart_children(agent)
             else:

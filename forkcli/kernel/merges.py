@@ -1,104 +1,122 @@
-"""Three-way merges between the files of a parent and those of its isolated children."""
+"""Bring isolated children's changes into their parent's files."""
 
-from collections.abc import Awaitable, Callable, Sequence
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from forkcli.approval import rules
-from forkcli.approval.queue import Request
+from forkcli.kernel.merge_review import MergeReview, Offer, Rejection
 from forkcli.kernel.workplaces import Workplaces
 from forkcli.machine import Machine
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import ToolError
-from forkcli.store.journal import Journal
+from forkcli.protocol.records import Verdict
 from forkcli.store.kept import Kept
-from forkcli.workspace.git import GitError, in_thread
+from forkcli.workspace import merging
+from forkcli.workspace.git import GitError, in_thread, to_the_end
+from forkcli.workspace.merging import Patch
 
-Conflicts = dict[Agent, tuple[str, ...]]
-_TRIES = 3
+GATHER_SECONDS = 0.5  # children that end this close together share a question
 _SHOWN_PATCH = 20_000
+
+Rejections = dict[Agent, Rejection]
+# Runs a batch's `check_merged` on a tree, and gives the rejection if it fails.
+CombinedCheck = Callable[[Agent, str, str], Awaitable[Rejection | None]]
+
+
+@dataclass
+class _Queue:
+    """The children of one parent that have ended and wait to be merged."""
+
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    waiting: dict[Agent, Verdict | None] = field(default_factory=dict)
+    decided: dict[Agent, Rejection | None] = field(default_factory=dict)
 
 
 class Merges:
-    def __init__(self, journal: Journal, machine: Machine, workplaces: Workplaces, kept: Kept) -> None:
-        self._journal, self._machine, self._places, self._kept = journal, machine, workplaces, kept
+    def __init__(self, machine: Machine, workplaces: Workplaces, kept: Kept, check_combined: CombinedCheck) -> None:
+        self._places, self._kept, self._check_combined = workplaces, kept, check_combined
         self._snapshots = machine.snapshots
-        self._approved: set[tuple[str, str]] = set()  # batches, by parent and call
+        self.review = MergeReview(machine, workplaces)
+        self._queues: defaultdict[Agent, _Queue] = defaultdict(_Queue)
 
     async def changes(self, child: Agent) -> tuple[str, ...]:
         return tuple(map(clean, await in_thread(self._snapshots.changed, *child.last_change)))
 
-    def needs_approval(self, parent: Agent, paths: Sequence[str] = ()) -> bool:
-        """For these paths, or by default for any edit in the project's folder."""
-        return not parent.owner.born.tree and not self._machine.approvals.is_allowed(self._request(parent, paths))
+    async def merge_on_exit(self, child: Agent, check: Verdict | None) -> Rejection | None:
+        """Merge a child that is ending. Whoever has the turn also merges all the siblings that wait behind it."""
+        assert child.parent
+        queue = self._queues[child.parent]
+        queue.waiting[child] = check
+        try:
+            async with queue.turn:
+                if child not in queue.decided:
+                    if self.review.may_ask(child.parent) and not child.born.terms.race:
+                        await asyncio.sleep(GATHER_SECONDS)
+                    batch = {each: verdict for each, verdict in queue.waiting.items() if each not in queue.decided}
+                    batch = {child: check} if child.born.terms.check_merged else _without_combined_checks(batch)
+                    rejections = await self.merge(child.parent, batch, queue.waiting)
+                    queue.decided |= {each: rejections.get(each) for each in batch if each in queue.waiting}
+                return queue.decided[child]
+        finally:
+            del queue.waiting[child]
+            queue.decided.pop(child, None)
 
     async def merge(
-        self, parent: Agent, children: Sequence[Agent], check: Callable[[str], Awaitable[None]]
-    ) -> Conflicts:
-        """Bring in all the children that merge cleanly, or, if `check` or the user refuses, none."""
-        if self._places.read_only(parent):
-            raise ToolError("Its parent may not change files.")
-        self._snapshots.require(*(tree for child in children for tree in (child.base, child.tree)))
-        paths = [path for child in children for path in await self.changes(child)]
-        if children[0].born.terms.check_merged or self.needs_approval(parent, paths):
-            ours = await self._current(parent)
-            combined, _ = await in_thread(self._combine, ours, children)
-            if combined != ours:
-                await check(combined)
-                await self._approve(parent, children, ours, combined)
-        conflicts = await self._apply(parent, children)
-        for child in children:
-            if child not in conflicts:
-                self._places.record(child, child.tree, base=child.tree)
-        return conflicts
+        self, parent: Agent, checks: dict[Agent, Verdict | None], wanted: Collection[Agent] | None = None
+    ) -> Rejections:
+        """Merge these children in order. Returns why each of the others was not merged.
 
-    async def _apply(self, parent: Agent, children: Sequence[Agent]) -> Conflicts:
-        async with (workspace := self._places.of(parent)).lock:  # so two merges never run at once
-            for tries_left in reversed(range(_TRIES)):
-                ours = await workspace.snapshot()
-                combined, conflicts = await in_thread(self._combine, ours, children)
-                try:
-                    await workspace.move(ours, combined)
-                    break
-                except GitError:  # a file changed since the snapshot, and git would not overwrite it
-                    if not tries_left:
-                        raise
-            self._places.record(parent.owner, combined)
-        self._places.claim(parent, await in_thread(self._snapshots.changed, ours, combined))
-        return conflicts
+        One that leaves `wanted` meanwhile, as a child does when it is killed during the question, is not merged.
+        """
+        rejections: Rejections = {}
+        try:
+            if self._places.read_only(parent):
+                raise ToolError("Its parent may not change files. Nothing was merged.")
+            self._snapshots.require(*(tree for child in checks for tree in (child.base, child.tree)))
+            offers = [Offer(child, check, child.tree, Patch(child.base, child.tree)) for child, check in checks.items()]
+            offers = await self._vet(parent, offers, rejections)
+            if offers := [offer for offer in offers if wanted is None or offer.child in wanted]:
+                await to_the_end(self._land(parent, offers, rejections))
+        except (ToolError, GitError) as error:
+            rejections |= {
+                child: Rejection(str(error)) for child in checks if child.unmerged and child not in rejections
+            }
+        return rejections
 
-    def _combine(self, tree: str, children: Sequence[Agent]) -> tuple[str, Conflicts]:
-        conflicts: Conflicts = {}
-        for child in sorted(children, key=lambda each: each.last.time):
-            merged = self._snapshots.merge(child.base, tree, child.tree)
-            if merged.conflicts:
-                conflicts[child] = merged.conflicts
+    async def _vet(self, parent: Agent, offers: list[Offer], rejections: Rejections) -> list[Offer]:
+        """The offers that pass the batch's check, and that the user then takes."""
+        if not await self._passes_together(parent, offers, rejections):
+            return []
+        taken = await self.review.choose(parent, offers, rejections)
+        checked = len(taken) == len(offers) or await self._passes_together(parent, taken, rejections)
+        return taken if checked else []
+
+    async def _passes_together(self, parent: Agent, offers: Sequence[Offer], rejections: Rejections) -> bool:
+        if not (command := next(filter(None, (offer.child.born.terms.check_merged for offer in offers)), None)):
+            return True
+        ours, patches = await self._places.current(parent), [offer.patch for offer in offers]
+        combined = (await merging.combine(self._places.of(parent), self._snapshots, ours, patches))[-1].tree
+        if combined != ours and (failure := await self._check_combined(parent, command, combined)):
+            rejections |= {offer.child: failure for offer in offers}
+            return False
+        return True
+
+    async def _land(self, parent: Agent, offers: Sequence[Offer], rejections: Rejections) -> None:
+        results = await self._places.land(parent, [(offer.child.id, offer.patch) for offer in offers])
+        for offer, result in zip(offers, results, strict=True):
+            if result.conflicts:
+                rejections[offer.child] = Rejection.of_conflict(result)
             else:
-                tree = merged.tree
-        return tree, conflicts
-
-    async def _approve(self, parent: Agent, children: Sequence[Agent], ours: str, combined: str) -> None:
-        batch = (parent.id, children[0].born.call)
-        paths = await in_thread(self._snapshots.changed, ours, combined)
-        if self.needs_approval(parent, paths) and not (
-            batch in self._approved and self._request(parent, paths).routine
-        ):
-            diff = clean(await in_thread(self._snapshots.diff, ours, combined))
-            names = ", ".join(child.id for child in children[:8]) + ", …" * (len(children) > 8)
-            await self._machine.approvals.require(self._request(parent, paths, f"Merge the changes of {names}", diff))
-            self._approved.add(batch)
-
-    def _request(self, parent: Agent, paths: Sequence[str], title: str = "", diff: str = "") -> Request:
-        names = tuple(rules.name_of(self._machine.project.root / path, self._machine.folder) for path in paths)
-        routine = all(map(rules.is_routine, names))
-        offers = ("edit_file",) * routine
-        return Request(parent, "merge", names or ("**",), title, diff, is_diff=True, offers=offers, routine=routine)
+                self._places.record(offer.child, offer.child.tree, base=offer.tree)
 
     async def rebase(self, child: Agent) -> str:
         """Put the child's unmerged changes on its parent's files. Returns what to tell it of those that conflict."""
         assert child.parent
         self._snapshots.require(child.base, child.tree)
-        theirs, before = await self._current(child.parent), child.tree
+        theirs, before = await self._places.current(child.parent), child.tree
         merged = await in_thread(self._snapshots.merge, child.base, theirs, before)
         tree, notice = merged.tree, ""
         if merged.conflicts:
@@ -108,17 +126,17 @@ class Merges:
                 f"You now have your parent's latest files. Your changes to {', '.join(merged.conflicts)} conflicted "
                 "with them and are not applied; your other changes are. Read those files again and redo this:\n\n"
             ) + self._kept.shorten(patch, "conflict", _SHOWN_PATCH)
-        async with (workspace := self._places.of(child)).lock:
-            await workspace.move(before, tree)
-        self._places.record(child, tree, base=theirs)
+        self._places.leave(child)  # its next copy has the new base as git's HEAD
+        self._places.record(child, tree, base=theirs, branch=child.parent.owner.git_branch)
         return notice
 
     async def keep_patch(self, child: Agent) -> Path:
         patch = await in_thread(self._snapshots.diff, child.base, child.tree, binary=True)
-        (path := self._kept.new_file(f"patch-{child.id}")).write_text(patch, "utf-8", "surrogateescape")
+        path = self._kept.new_file(f"patch-{child.id}")
+        await in_thread(path.write_text, patch, "utf-8", "surrogateescape")
         return path
 
-    async def _current(self, parent: Agent) -> str:
-        if not (tree := await self._places.snapshot(parent)):
-            raise ToolError(self._places.no_snapshots)
-        return tree
+
+def _without_combined_checks(batch: dict[Agent, Verdict | None]) -> dict[Agent, Verdict | None]:
+    """One batch's `check_merged` must not decide for children of another."""
+    return {child: verdict for child, verdict in batch.items() if not child.born.terms.check_merged}

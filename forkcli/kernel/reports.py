@@ -45,8 +45,9 @@ def entry(session: Session, child: Agent) -> Json:
     message = f"{written}\n\n[{last.reason}]" if written and last.reason else written or last.reason
     extras = {
         "files": list(last.files or sorted(child.changed)),
+        "commits": list(last.commits),
         "conflicts": list(last.conflicts),
-        "check": last.check and msgspec.to_builtins(last.check),
+        "check": not child.live and last.check and msgspec.to_builtins(last.check),
     }
     unmerged = {"merged": False} if child.unmerged and not child.live else {}
     return (

@@ -8,12 +8,14 @@ from msgspec.structs import replace
 
 from forkcli.kernel import templates
 from forkcli.kernel.commands import Commands
+from forkcli.kernel.merge_review import Rejection
 from forkcli.kernel.merges import Merges
+from forkcli.kernel.races import Races
 from forkcli.kernel.table import Table
 from forkcli.kernel.workplaces import Workplaces
 from forkcli.machine import Machine
 from forkcli.protocol.agent import Agent
-from forkcli.protocol.blocks import clean, text_block
+from forkcli.protocol.blocks import text_block
 from forkcli.protocol.errors import ToolError
 from forkcli.protocol.records import Status, Terms, Verdict, now
 from forkcli.sandbox import bubblewrap
@@ -26,6 +28,15 @@ from forkcli.workspace.kinds import Isolated, Workspace
 MOST_REWORKS = 2
 COMMAND_SECONDS = 1800.0
 _REPORTED_OUTPUT = 1500
+_ISOLATED = (
+    "You work in a private copy of the files, at the same paths. It is merged when you end. git's HEAD there is a "
+    "commit of the files that you start from, so `git diff` shows only your work. You may commit on top of it: your "
+    "parent is told the subjects. Do not amend that commit, and end with it in HEAD's history."
+)
+_ERASED = (
+    "It moved git's HEAD off the commit that it started from, so its changes could erase uncommitted work. "
+    "None was applied."
+)
 _NOT_ENFORCED = (
     "bubblewrap does not work here, so nothing confines the commands of read-only and isolated agents. "
     "Each needs approval, and could reach any file."
@@ -38,7 +49,8 @@ class Site:
     ) -> None:
         self._journal, self._table, self._machine, self._places = journal, table, machine, workplaces
         self._commands = commands
-        self.merges = Merges(journal, machine, workplaces, kept)
+        self.merges = Merges(machine, workplaces, kept, self._check_combined)
+        self.races = Races(journal, table)
         self._warned = False
 
     async def prepare(self, parent: Agent, terms: Terms, brood: Sequence[Agent]) -> str:
@@ -66,7 +78,7 @@ class Site:
         said = {
             "shared": "",
             "read-only": "You may read files, but not change them.",
-            "isolated": "You work in a private copy of the files, at the same paths. It is merged when you end.",
+            "isolated": _ISOLATED,
         }[terms.workspace]
         if (told := self._journal.session.header.folder) != str(self._machine.folder):  # on a worker
             said = f"{said} Here the project is not at {told}, so use relative paths in commands.".strip()
@@ -127,8 +139,13 @@ class Site:
         status, terms = Status(agent=agent.id, status="done"), agent.born.terms
         if agent.born.tree:
             await self._places.snapshot(agent)  # before the check, whose leavings are not the child's work
-            status = replace(status, files=await self.merges.changes(agent))
-        if terms.check:
+            subjects = tuple(message.partition("\n")[0] for message in agent.commits)
+            status = replace(status, files=await self.merges.changes(agent), commits=subjects)
+            if erased := await self._erased_work(agent, status.files):
+                return await self._rejected(agent, status, Rejection(_ERASED, erased))
+        if verdict := self.races.passed(agent):
+            status = replace(status, check=verdict)
+        elif terms.check:
             done = await self.run_for(agent, terms.check, terms.check, self._journal.session.answer(agent), {})
             status = replace(status, check=self._verdict(done, isolated=bool(agent.owner.born.tree)))
             if done.code and not terms.race and agent.reworks < MOST_REWORKS:
@@ -140,56 +157,48 @@ class Site:
                 return _ended(status, f"The check `{terms.check}` {done.ending}.")
         if agent.parent is None:  # a hand fork never merges by itself
             return _ended(status)
+        if terms.race and (beaten := await self.races.claim(agent, status.check)):
+            return beaten
+        merging = agent.unmerged and not self._merged_as_batch(agent)
+        if merging and (rejection := await self.merges.merge_on_exit(agent, status.check)):
+            return await self._rejected(agent, status, rejection)
         if terms.race:
-            rivals = [
-                each for each in self._journal.session.broods[agent.parent.id, agent.born.call] if each is not agent
-            ]
-            self._table.stop(
-                (each for rival in rivals for each in rival.subtree()), "killed", f"{agent.id} won the race."
-            )
-        if agent.unmerged and not self._merged_as_batch(agent):
-            return (await self._merge(agent.parent, {agent: status}))[agent]
+            self.races.win(agent)
         return _ended(status)
 
     async def merge_batch(self, parent: Agent, brood: Sequence[Agent]) -> None:
         """Merge the children that were held back, to be checked or approved together."""
-        if held := {child: child.last for child in brood if child.status == "done" and child.unmerged}:
-            for status in (await self._merge(parent, held)).values():
-                if status.status != "done":
-                    self._journal.emit(status)
+        held = sorted((each for each in brood if each.status == "done" and each.unmerged), key=lambda c: c.last.time)
+        if held:
+            rejections = await self.merges.merge(parent, {child: child.last.check for child in held})
+            for child, rejection in rejections.items():
+                self._journal.emit(await self._rejected(child, child.last, rejection))
 
     def _merged_as_batch(self, child: Agent) -> bool:
         parent, terms = child.parent, child.born.terms
         assert parent
         awaited = not terms.background and (child.born.call in parent.started_calls or parent.order is not None)
-        return awaited and (bool(terms.check_merged) or self.merges.needs_approval(parent))
+        return awaited and not terms.race and (bool(terms.check_merged) or self.merges.review.may_ask(parent))
 
-    async def _merge(self, parent: Agent, statuses: dict[Agent, Status]) -> dict[Agent, Status]:
-        first = next(iter(statuses))
-        verdicts: list[Verdict] = []
+    async def _check_combined(self, parent: Agent, command: str, tree: str) -> Rejection | None:
+        with contextlib.closing(Isolated(self._machine.pool, tree)) as combined:
+            done = await self.run_for(parent, command, command, "", {}, combined)
+        reason = f"With all the children's changes together, `{command}` {done.ending}. Nothing was merged."
+        return Rejection(reason, check=self._verdict(done, isolated=True)) if done.code else None
 
-        async def check_merged(tree: str) -> None:
-            if command := first.born.terms.check_merged:
-                with contextlib.closing(Isolated(self._machine.pool, tree)) as combined:
-                    done = await self.run_for(parent, command, command, "", {}, combined)
-                if done.code:
-                    verdicts.append(self._verdict(done, isolated=True))
-                    raise ToolError(f"With all the children's changes together, `{command}` {done.ending}.")
-
+    async def _rejected(self, child: Agent, status: Status, rejection: Rejection) -> Status:
         try:
-            conflicts = await self.merges.merge(parent, list(statuses), check_merged)
-        except (ToolError, GitError) as error:
-            reason = f"{error} Nothing was merged."
-            return {
-                c: _ended(replace(s, check=verdicts[0] if verdicts else s.check), reason) for c, s in statuses.items()
-            }
-        for child, paths in conflicts.items():
-            reason = (
-                "Its changes conflict with yours, so none was applied. "
-                f"Its patch is {await self.merges.keep_patch(child)}. Send it a message to revive it on your files."
-            )
-            statuses[child] = _ended(replace(statuses[child], conflicts=tuple(map(clean, paths))), reason)
-        return {child: replace(status, time=now()) for child, status in statuses.items()}
+            kept = f"Its patch is {await self.merges.keep_patch(child)}. "
+        except (GitError, OSError):  # the snapshots still hold it
+            kept = ""
+        session = self._journal.session.header.id
+        reason = f"{rejection.reason} {kept}The user can take it with `forkagent merge {session} --agent {child.id}`."
+        return _ended(replace(status, conflicts=rejection.conflicts, check=rejection.check or status.check), reason)
+
+    async def _erased_work(self, agent: Agent, files: Sequence[str]) -> tuple[str, ...]:
+        workspace = self._places.of(agent)
+        abandoned = await workspace.abandoned_work() if isinstance(workspace, Isolated) else frozenset()
+        return tuple(path for path in files if path in abandoned)
 
     async def _discard_leavings(self, agent: Agent) -> None:
         if agent.born.tree:

@@ -67,6 +67,9 @@ class Agent:
     tree: str = ""  # its files now, if it owns any
     base: str = ""  # what an isolated agent's changes are measured from
     merged: tuple[str, str] | None = None  # the `base` and `tree` of its last merge
+    git_branch: str = ""  # the user's: as it is now, or for an isolated agent as it was at the fork
+    commits: tuple[str, ...] = ()  # the messages of those that it made in its copy
+    race_claim: Status | None = None
     bill: Bill = field(default_factory=Bill)
     tree_bill: Bill = field(default_factory=Bill)  # with its descendants'
 

@@ -217,6 +217,8 @@ class Status(Event, frozen=True, kw_only=True, tag="status"):
     files: tuple[str, ...] = ()
     conflicts: tuple[str, ...] = ()
     check: Verdict | None = None
+    commits: tuple[str, ...] = ()  # the subjects of an isolated child's own git commits
+    claims_race: int | None = None  # it passed a race's check after this message, and is about to merge
 
 
 class Mail(Event, frozen=True, kw_only=True, tag="mail"):
@@ -269,6 +271,9 @@ class Snapshot(Event, frozen=True, kw_only=True, tag="snapshot"):
     tree: str
     message: int | None = None  # it holds from this message on, though that was saved before it
     base: str = ""  # after a merge: what the agent's changes are now measured from
+    by: str = ""  # who changed the files: an agent, USER, or PROGRAM for a rewind
+    branch: str = ""  # the user's git branch, if that has changed
+    commits: tuple[str, ...] | None = None  # the messages of the git commits made in a copy, if those have changed
 
 
 Record = (

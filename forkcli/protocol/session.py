@@ -10,6 +10,7 @@ from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.records import (
     LIVE,
     MAIN,
+    USER,
     Arrival,
     Born,
     Charge,
@@ -48,6 +49,17 @@ class Channel:
     queue: deque[Mail] = field(default_factory=deque)
 
 
+@dataclass(frozen=True, slots=True)
+class FileChange:
+    """One step in the history of the files that `owner` works in."""
+
+    owner: str
+    before: str
+    after: str
+    by: str  # an agent, USER or PROGRAM
+    message: int | None  # the latest of that agent's at the time
+
+
 class Session:
     header: Header
 
@@ -64,6 +76,9 @@ class Session:
         self.barriers: dict[str, dict[str, Arrival]] = {}  # who waits at each
         self.released: set[tuple[str, str]] = set()  # the calls that a barrier has let through
         self.snapshots: dict[int, str] = {}  # the files at each message
+        self.file_changes: list[FileChange] = []
+        self.changes_before: dict[int, int] = {}  # how many of those each message's snapshot includes
+        self.git_branches: dict[int, str] = {}  # the user's, at each message
         # These, and so the budgets, leave out what another program spent before an import.
         self.charges: list[Charge] = []
         self.bill = Bill()
@@ -143,7 +158,9 @@ class Session:
                 agent.seen = parent.seen.parents.new_child()
             parent.children.append(agent)
             parent.uncollected[agent.id] = agent
-            self.broods[parent.id, born.call].append(agent)
+            (siblings := self.broods[parent.id, born.call]).append(agent)
+            same_start = born.call and siblings[0] is not agent
+            agent.git_branch = siblings[0].git_branch if same_start else parent.owner.git_branch
             if born.item is None:
                 self.jobs[agent.job].agents += 1
             else:
@@ -155,7 +172,7 @@ class Session:
         self.messages[message.id] = message
         self.next_message_id = max(self.next_message_id, message.id + 1)
         if tree := agent.owner.tree:
-            self.snapshots[message.id] = tree
+            self._mark_files(message, agent.owner, tree)
         if message.kind == "handover":
             agent.handover = message
             return
@@ -214,6 +231,10 @@ class Session:
             agent.parent.uncollected[agent.id] = agent
         if status.job is not None and status.job != agent.job:
             agent.job, agent.turns = status.job, 0
+        if status.claims_race is not None:
+            agent.race_claim = status
+        elif status.status in ("failed", "killed") and not agent.merged:
+            agent.race_claim = None
         agent.last = status
 
     def _mail(self, mail: Mail) -> None:
@@ -253,11 +274,25 @@ class Session:
         agent = self.agents[snapshot.agent]
         if snapshot.base == agent.tree and agent.unmerged:
             agent.merged = agent.base, agent.tree
+        agent.git_branch = snapshot.branch or agent.git_branch
+        if snapshot.commits is not None:
+            agent.commits = snapshot.commits
+        if agent.tree and snapshot.tree != agent.tree:
+            # The first release named no author. It gave a message to the snapshots that it took between turns.
+            by = snapshot.by or (agent.id if snapshot.message is None else USER)
+            head = self.agents.get(by, agent).head
+            change = FileChange(agent.id, agent.tree, snapshot.tree, by, head.id if head else None)
+            self.file_changes.append(change)
         agent.tree, agent.base = snapshot.tree, snapshot.base or agent.base
         for message in self.back_from(agent.head):
             if snapshot.message is None or message.id < snapshot.message:
                 break
-            self.snapshots[message.id] = snapshot.tree
+            self._mark_files(message, agent, snapshot.tree)
+
+    def _mark_files(self, message: Message, owner: Agent, tree: str) -> None:
+        self.snapshots[message.id] = tree
+        self.changes_before[message.id] = len(self.file_changes)
+        self.git_branches[message.id] = owner.git_branch
 
 
 _FOLDS: dict[type[Event], Any] = {

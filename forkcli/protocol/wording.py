@@ -50,3 +50,9 @@ def role_notice(role: Role | None) -> str:
 def report(children: list[Json]) -> str:
     """The result of a fork. Each child has `id`, `status` and `message`."""
     return json.dumps(children, ensure_ascii=False)
+
+
+def branch_switch(then: str, now: str) -> str:
+    """Empty if the user is still on the same git branch, or either is unknown."""
+    switched = then and now and then != now
+    return f"The changes were made on the git branch {then}, and the folder is now on {now}." if switched else ""

@@ -217,11 +217,15 @@ class Chat:
     def branches(self) -> list[Message]:
         return timeline.tips(self.session)
 
-    async def rewind(self, number: int, files: bool) -> None:
+    async def plan_restoration(self, message: Message | None) -> timeline.Restoration | None:
+        self._require_idle("put files back")
+        return await timeline.plan_restoration(self.kernel, message)
+
+    async def rewind(self, number: int, files: bool | timeline.Restoration) -> None:
         self._require_idle("rewind")
         await timeline.go_to(self.kernel, timeline.numbered(self.session, number), files=files)
 
-    async def switch_branch(self, message: int, files: bool) -> None:
+    async def switch_branch(self, message: int, files: bool | timeline.Restoration) -> None:
         self._require_idle("change branch")
         await timeline.go_to(self.kernel, self.session.messages[message], files=files)
 

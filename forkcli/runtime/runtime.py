@@ -116,7 +116,11 @@ class Runtime:
         then = source.snapshots.get(kept[-1].id, "") if kept else next(iter(source.snapshots.values()), "")
         tree, warning = await self._files_for_branch(then, workspace)
         terms = Terms(workspace=workspace, check=check and clean(check))
-        journal = self._create(branch.branch(source, trunk, at, self.folder, terms=terms, batch=batch, tree=tree))
+        at_that_message = source.git_branches.get(kept[-1].id, "") if kept and tree == then else ""
+        git_branch = at_that_message or self.machine.original.git_branch
+        journal = self._create(
+            branch.branch(source, trunk, at, self.folder, terms=terms, batch=batch, tree=tree, git_branch=git_branch)
+        )
         for each in {tree, *journal.session.snapshots.values()} - {""}:
             self.machine.snapshots.pin(journal.session.header.id, each)
         if warning:
@@ -167,6 +171,7 @@ class Runtime:
             if self._own_tools and (chosen or main.setup.model) == "local:tiny":
                 raise BadInputError("local:tiny knows only its own two tools. Set a key, or name a larger model.")
             kernel = Kernel(journal, self.routes, self.machine, self.limits, attended=options.attended)
+            await self.machine.original.recover()
             equipment = Equipment(kernel, self.settings.workspace, options.builtin_tools)
             usual_effort = None if main.setup.model else self.settings.effort
             equipment.choose(chosen, options.effort, usual_effort)

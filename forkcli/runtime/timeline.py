@@ -1,13 +1,18 @@
 """The branches of `main` within one session: going to one, and merging one in."""
 
+from dataclasses import dataclass
+
+from forkcli.approval.queue import Request
 from forkcli.kernel.kernel import Kernel
 from forkcli.protocol import setups, wording
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import BadInputError, ForkagentError
-from forkcli.protocol.records import MAIN, Message, Rewind
+from forkcli.protocol.records import MAIN, PROGRAM, USER, Message, Rewind
 from forkcli.protocol.session import Session
 from forkcli.store.branch import messages_up_to
-from forkcli.workspace.git import in_thread
+from forkcli.workspace import merging
+from forkcli.workspace.git import in_thread, to_the_end
+from forkcli.workspace.merging import Patch
 
 
 def tips(session: Session) -> list[Message]:
@@ -21,20 +26,47 @@ def numbered(session: Session, number: int) -> Message | None:
     return kept[-1] if kept else None
 
 
-async def go_to(kernel: Kernel, head: Message | None, *, files: bool) -> None:
+@dataclass(frozen=True)
+class Restoration:
+    """What putting the files back would do. Carrying it out does that and no more."""
+
+    patch: Patch
+    paths: tuple[str, ...]
+    spared: tuple[str, ...]  # they keep what the user wrote by hand, or something is in their way
+    warning: str
+
+
+async def plan_restoration(kernel: Kernel, head: Message | None) -> Restoration | None:
+    """To the files as they were at a message, with the user's own edits since then kept. None without snapshots."""
+    session, snapshots = kernel.journal.session, kernel.machine.snapshots
+    main, moment = session.main, head.id if head else next(iter(session.snapshots), 0)
+    ours = await kernel.workplaces.snapshot(main, main.head.id if main.head else None)
+    if not ours or not snapshots.has(then := session.snapshots.get(moment, "")):
+        return None
+    since = session.file_changes[session.changes_before[moment] :]
+    by_hand = [Patch(each.before, each.after) for each in since if each.owner == MAIN and each.by == USER]
+    tree, spared = await merging.go_back(kernel.workplaces.of(main), snapshots, ours, then, by_hand)
+    paths = await in_thread(snapshots.changed, ours, tree)
+    warning = wording.branch_switch(session.git_branches[moment], main.git_branch)
+    return Restoration(Patch(ours, tree, shown=True), tuple(map(clean, paths)), tuple(map(clean, spared)), warning)
+
+
+async def go_to(kernel: Kernel, head: Message | None, *, files: bool | Restoration) -> None:
     """Go on from another message. The files of the branch that is left are snapshotted first, so nothing is lost."""
     journal, main = kernel.journal, kernel.journal.session.main
     session = journal.session
     kernel.rounds.close(main)
-    left = await kernel.workplaces.snapshot(main, main.head.id if main.head else None)
+    await kernel.workplaces.snapshot(main, main.head.id if main.head else None)
     if files:
-        first = next(iter(session.snapshots.values()), "")
-        await _move(kernel, left, session.snapshots.get(head.id, "") if head else first)
+        if not (plan := files if isinstance(files, Restoration) else await plan_restoration(kernel, head)):
+            raise ForkagentError("The snapshot of those files is not on this machine.")
+        await _land(kernel, PROGRAM, plan.patch, "The files were not put back")
     journal.emit(Rewind(agent=MAIN, head=head.id if head else None))
     tell_of_import(kernel)
-    if not files and head and session.snapshots.get(head.id, left) != left:
+    if head and session.snapshots.get(head.id, main.tree) != main.tree:
+        kept = "their own edits" if files else "the files"
         kernel.post.notify(
-            main, "The user went back to this point and kept the files, so they may differ from what you saw."
+            main, f"The user went back to this point and kept {kept}, so files may differ from what you saw."
         )
 
 
@@ -49,12 +81,13 @@ async def merge(kernel: Kernel, tip: Message) -> str:
     changed: tuple[str, ...] = ()
     if base and theirs and base != theirs:
         snapshots.require(base, theirs)
-        current = await _files_now(kernel)
-        merged = await in_thread(snapshots.merge, base, current, theirs)
-        if merged.conflicts:
-            raise ForkagentError(clean(f"Nothing was merged: both branches changed {', '.join(merged.conflicts)}."))
-        await _move(kernel, current, merged.tree)
-        changed = await in_thread(snapshots.changed, current, merged.tree)
+        current = await kernel.workplaces.current(session.main)
+        if warning := wording.branch_switch(session.git_branches[tip.id], session.main.git_branch):
+            await kernel.machine.approvals.require(
+                Request(session.main, "branch", (), "Merge all the same", warning=warning)
+            )
+        merged = await _land(kernel, MAIN, Patch(base, theirs), "Nothing was merged")
+        changed = await in_thread(snapshots.changed, current, merged)
     asked = "\n".join(message.text for message in branch if message.kind == "prompt")
     concluded = next((message.text for message in reversed(branch) if message.kind == "reply" and message.text), "")
     files = clean(
@@ -67,24 +100,17 @@ async def merge(kernel: Kernel, tip: Message) -> str:
 
 async def diff(kernel: Kernel) -> str:
     session, snapshots = kernel.journal.session, kernel.machine.snapshots
-    current = await _files_now(kernel)
+    current = await kernel.workplaces.current(session.main)
     first = session.main.base or next(iter(session.snapshots.values()), current)
     snapshots.require(first)
     return clean(await in_thread(snapshots.diff, first, current))
 
 
-async def _files_now(kernel: Kernel) -> str:
-    if not (tree := await kernel.workplaces.snapshot(kernel.journal.session.main)):
-        raise ForkagentError(f"There are no snapshots of the files: {kernel.workplaces.no_snapshots}")
-    return tree
-
-
-async def _move(kernel: Kernel, old: str, new: str) -> None:
-    main = kernel.journal.session.main
-    kernel.machine.snapshots.require(old, new)
-    async with (workspace := kernel.workplaces.of(main)).lock:
-        await workspace.move(old, new)
-    kernel.workplaces.record(main, new)
+async def _land(kernel: Kernel, author: str, patch: Patch, failure: str) -> str:
+    [result] = await to_the_end(kernel.workplaces.land(kernel.journal.session.main, [(author, patch)]))
+    if result.conflicts:
+        raise ForkagentError(clean(f"{failure}: {result.explanation}"))
+    return result.tree
 
 
 def tell_of_import(kernel: Kernel) -> None:

@@ -7,7 +7,19 @@ from msgspec.structs import replace
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import BadInputError
-from forkcli.protocol.records import FORMAT, MAIN, Born, Header, Message, Record, Setup, Snapshot, Source, Terms
+from forkcli.protocol.records import (
+    FORMAT,
+    MAIN,
+    PROGRAM,
+    Born,
+    Header,
+    Message,
+    Record,
+    Setup,
+    Snapshot,
+    Source,
+    Terms,
+)
 from forkcli.protocol.session import Session
 from forkcli.store import index
 
@@ -31,7 +43,7 @@ def messages_up_to(session: Session, agent: Agent, at: int) -> list[Message]:
 
 
 def branch(
-    session: Session, agent: Agent, at: int, folder: Path, *, terms: Terms, batch: str, tree: str
+    session: Session, agent: Agent, at: int, folder: Path, *, terms: Terms, batch: str, tree: str, git_branch: str = ""
 ) -> list[Record]:
     """The messages keep their numbers and content, so that the branch reads the source's cache."""
     kept = messages_up_to(session, agent, at)
@@ -42,7 +54,7 @@ def branch(
     files = tree
     for number, message in enumerate(kept, 1):
         if (then := session.snapshots.get(message.id, files)) != files:
-            records.append(Snapshot(agent=MAIN, tree=(files := then), time=message.time))
+            records.append(Snapshot(agent=MAIN, tree=(files := then), by=PROGRAM, time=message.time))
         records.append(
             replace(
                 message,
@@ -55,4 +67,4 @@ def branch(
                 takes=(),
             )
         )
-    return [*records, Snapshot(agent=MAIN, tree=tree)] if tree and tree != files else records
+    return [*records, Snapshot(agent=MAIN, tree=tree, by=PROGRAM, branch=git_branch)] if tree else records

@@ -106,13 +106,12 @@ class FileTools:
         if place != approved.place:
             return None
         name = self._access.name(place)
-        async with (workspace := self._places.of(call.agent)).lock:
+        async with self._places.editing(call.agent):
             change = await self._plan(call, given, place, approved)
             if change.diff != approved.diff and not self._access.writes_freely(call.agent, _tool(given), place):
                 return None
             await in_thread(saving.save, place.real, change.after, change.before)
             changed = self._places.claim(call.agent, (name,))
-            await self._places.snapshot_locked(call.agent, workspace)
         verb = "Edited" if isinstance(given, EditArguments) else "Wrote"
         return Result(f"{verb} {name}.", diff=change.shown, seen=change.seen, changed=changed)
 

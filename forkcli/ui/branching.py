@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from rich.text import Text
+
 from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.records import Message
 from forkcli.ui import figures
+from forkcli.ui.lines import HEED, wrap
 from forkcli.ui.picker import Choice
 from forkcli.ui.show import gist
 
 if TYPE_CHECKING:
+    from forkcli.runtime.timeline import Restoration
     from forkcli.ui.repl import Repl
 
 
@@ -36,7 +40,7 @@ async def rewind(repl: Repl, argument: str) -> None:
         number = index + 1
         if path[index].kind == "prompt":
             number, retyped = index, path[index].content[0].get("text", "")
-    files = await _with_files(repl, path[max(number - 1, 0)])
+    files = await _with_files(repl, path[number - 1] if number else None)
     if files is not None:
         await repl.chat.rewind(number, files=files)
         repl.editor.put(retyped)
@@ -77,11 +81,18 @@ async def _branch(repl: Repl, title: str) -> Message | None:
     return None if index is None else tips[index]
 
 
-async def _with_files(repl: Repl, message: Message) -> bool | None:
-    """Whether to put the files back too; None if the user thinks better of it."""
-    session = repl.chat.session
-    if session.snapshots.get(message.id) in (None, session.main.tree):
+async def _with_files(repl: Repl, message: Message | None) -> Restoration | bool | None:
+    """What to put back, if the user wants that too; None if they think better of it."""
+    plan = await repl.chat.plan_restoration(message)
+    if plan is None or not plan.paths:
         return False
-    choices = [Choice("Keep the files as they are now"), Choice("Put the files back as they were then")]
+    lines = [("Would be put back: ", plan.paths), ("Spared, with your own edits: ", plan.spared)]
+
+    def listing(width: int) -> list[Text]:
+        rows = [row for lead, paths in lines if paths for row in wrap(lead + ", ".join(paths), width)]
+        return [*rows, *(wrap(plan.warning, width, HEED) if plan.warning else [])]
+
+    repl.print(listing)
+    choices = [Choice("Keep the files as they are now"), Choice(f"Put back {figures.count(len(plan.paths), 'file')}")]
     index = await repl.pick("The files have changed since then", choices)
-    return None if index is None else index == 1
+    return None if index is None else plan if index == 1 else False

@@ -7,6 +7,8 @@ import shutil
 import subprocess
 from collections.abc import Callable
 
+from forkcli.sandbox import environment
+
 # Each with the variable that says its display is there.
 _PROGRAMS = (("pbcopy", "HOME"), ("wl-copy", "WAYLAND_DISPLAY"), ("xclip -selection clipboard", "DISPLAY"))
 
@@ -17,7 +19,9 @@ async def copy(text: str, send: Callable[[str], None]) -> bool:
         command = program.split()
         if variable in os.environ and "SSH_TTY" not in os.environ and shutil.which(command[0]):
             quiet = subprocess.DEVNULL
-            process = await asyncio.create_subprocess_exec(*command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet)
+            process = await asyncio.create_subprocess_exec(
+                *command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, env=environment.inherited()
+            )
             await process.communicate(text.encode())
             if process.returncode == 0:
                 return True

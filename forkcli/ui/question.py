@@ -13,7 +13,8 @@ from rich.text import Text
 
 from forkcli.protocol.agent import Agent
 from forkcli.ui.calls import diff_rows
-from forkcli.ui.lines import ACCENT, GUTTER, HEED, QUIET, fold, styled, wrap
+from forkcli.ui.lines import ACCENT, GUTTER, HEED, QUIET, fold, hints, styled, wrap
+from forkcli.ui.proposals import Checklist
 from forkcli.ui.text import one_line, verbatim
 
 if TYPE_CHECKING:
@@ -43,6 +44,8 @@ class Questions:
         self._printed = False  # its detail was too long for the live area, and went to scrollback
         self._quiet_since = 0.0
         self._choice = 0
+        self._checklist: Checklist | None = None  # where there are several children to choose among
+        self._list_height = 1
         self._took_key = False
         self.focused = False  # the user has moved to it, away from a draft
 
@@ -78,18 +81,33 @@ class Questions:
         question = next(iter(self._approvals.pending), None)
         if question is not self._shown:
             self._shown, self._printed, self._choice = question, False, 0
+            self._checklist = Checklist(question.proposals) if question and question.proposals else None
             self.wait_again()
+        self._list_height = max(height - 6, 2)
         if question is None or self._printed or len(self.rows(width)) <= height:
             return []
         self._printed = True
-        return _barred([*self._title(question, width - GUTTER), *_detail(question, width - GUTTER)])
+        return _barred([*self._title(question, width - GUTTER), *self._detail(question, width - GUTTER)])
 
     def rows(self, width: int) -> list[Text]:
         if not (question := self._shown):
             return []
         width -= GUTTER
-        detail = [styled("(shown in full above)", QUIET)] if self._printed else _detail(question, width)
-        return _barred([*self._title(question, width), *detail, *self._options(question, width)])
+        detail = [styled("(shown in full above)", QUIET)] if self._printed else self._detail(question, width)
+        return _barred(
+            [*self._title(question, width), *detail, *self._list(question, width), *self._options(question, width)]
+        )
+
+    def _detail(self, question: Question, width: int) -> list[Text]:
+        return self._checklist.diffs(width) if self._checklist else _detail(question, width)
+
+    def _list(self, question: Question, width: int) -> list[Text]:
+        rows = wrap(question.warning, width, HEED) if question.warning else []
+        if self._checklist and len(question.proposals) > 1:
+            rows += self._checklist.rows(width, self._list_height, active=self.armed)
+            count = styled(f"{len(self._checklist.taken)} of {len(question.proposals)} taken · ", QUIET)
+            rows += fold(count + hints(("↑↓", "move"), ("space", "take or leave"), ("a", "all or none")), width)
+        return rows
 
     def bindings(self) -> KeyBindings:
         bindings = KeyBindings()
@@ -112,6 +130,20 @@ class Questions:
             bindings.add(key, filter=armed)(pick)
         for key, step in (("left", -1), ("up", -1), ("right", 1), ("down", 1)):
             bindings.add(key, filter=armed)(move(step))
+
+        def in_list(action: Callable[[Checklist], None]) -> Callable[[KeyPressEvent], None]:
+            def handle(_: KeyPressEvent) -> None:
+                assert self._checklist
+                action(self._checklist)
+                self._took_key = True
+
+            return handle
+
+        choosing = armed & Condition(lambda: self._shown is not None and len(self._shown.proposals) > 1)
+        bindings.add("up", filter=choosing)(in_list(lambda checklist: checklist.move(-1)))
+        bindings.add("down", filter=choosing)(in_list(lambda checklist: checklist.move(1)))
+        bindings.add(" ", filter=choosing)(in_list(Checklist.toggle))
+        bindings.add("a", filter=choosing)(in_list(Checklist.toggle_all))
         return bindings
 
     def _choices(self) -> list[str]:
@@ -124,7 +156,10 @@ class Questions:
         if choice == "why" and self._explain:
             self._explain(self._shown)
         else:
-            self._approvals.answer(self._shown, "yes" if choice == "yes" else "always" if choice == "always" else "no")
+            taken = self._checklist.taken if self._checklist else None
+            self._approvals.answer(
+                self._shown, "yes" if choice == "yes" else "always" if choice == "always" else "no", taken=taken
+            )
 
     def _title(self, question: Question, width: int) -> list[Text]:
         asker = self._names(question.askers)

@@ -1,5 +1,6 @@
 """Private copies of the project. They are pooled: resetting one writes only the files that differ."""
 
+import contextlib
 import fcntl
 import os
 import shutil
@@ -9,8 +10,12 @@ from pathlib import Path
 
 from forkcli.sandbox import bubblewrap
 from forkcli.sandbox.policy import Mount
+from forkcli.workspace.checkout import Checkout
+from forkcli.workspace.child_git import ChildGit, Starts
+from forkcli.workspace.entries import make_folders
+from forkcli.workspace.landing import Landing
 from forkcli.workspace.project import Project, claim, pattern_for, try_lock
-from forkcli.workspace.snapshots import Checkout, Snapshots
+from forkcli.workspace.snapshots import Snapshots
 
 MOST_IDLE = 16
 IDLE_SECONDS = 7 * 86_400
@@ -19,19 +24,28 @@ _COPIED_BYTES = 1 << 20
 
 
 class Copy:
-    def __init__(self, project: Project, snapshots: Snapshots, tree: str, borrowed: list[str]) -> None:
+    def __init__(
+        self, project: Project, snapshots: Snapshots, base: str, tree: str, borrowed: list[str], starts: Starts
+    ) -> None:
+        """It holds `tree`, and its git has `base` as HEAD."""
         self._project, self._snapshots = project, snapshots
         self._state, self._lock = claim(project.state / "copies")
         (files := self._state / "files").mkdir(exist_ok=True)
-        self.checkout = Checkout(snapshots, files, self._state, self._lock)
+        self.checkout = Checkout(snapshots, files, self._state, self._lock, project.private_contents)
+        self.git = ChildGit(project, snapshots, files, self._state)
+        self._landing = Landing(files, self._state / "landing" / "intent", snapshots, project.private_contents)
         try:
-            for leftover in (files / ".git", self._state / "private"):
+            for leftover in (files / ".git", self._state / "private", self._state / "landing"):
                 remove(leftover)
             self.checkout.exclude(project.excludes + "".join(map(pattern_for, borrowed)))
-            self.checkout.reset(tree)
+            self.checkout.reset(base)
+            self.git.create()
+            self.git.begin_at(starts.get(base, self.git))
+            if tree != base:
+                self.checkout.reset(tree)
             shallow_first = sorted(borrowed, key=lambda name: name.count("/"))[:_MOST_BORROWED]
             self.borrowed = [name for name in shallow_first if self._borrow(name)]
-            self._make_repository(tree)
+            make_folders(files, f"{project.subfolder}/")
         except BaseException:
             self.release()
             raise
@@ -43,28 +57,23 @@ class Copy:
     def snapshot(self) -> str:
         return self.checkout.snapshot([name for name in self.checkout.untracked() if not name.endswith("/")])
 
+    def move(self, old: str, new: str) -> None:
+        self._landing.run(old, new, keep=self._project.subfolder)
+        self.checkout.note_landed(self._snapshots.changes(old, new))
+
     def mounts(self, *, read_only: bool) -> list[Mount]:
         """For the sandbox: this copy at the project's own path, with what it borrows in place."""
         root = self._project.root
-        mounts = [
-            Mount(self.checkout.files, root, writable=not read_only),
-            Mount(self._objects, self._state / "objects"),
-        ]
-        if git_folder := self._project.git_folder:  # a submodule's .git is a file that points here
-            mounts.append(Mount(git_folder / "modules", root / ".git" / "modules"))
+        mounts = [Mount(self.checkout.files, root, writable=not read_only), *self.git.mounts()]
         for number, name in enumerate(self.borrowed):
             private = None if read_only else self._state / "private" / str(number)
             mounts.append(Mount(root / name, root / name, private=private))
         return mounts
 
-    @property
-    def _objects(self) -> Path:
-        return (self._project.shared_git_folder if self._project.git_folder else self._snapshots.path) / "objects"
-
     def _borrow(self, name: str) -> bool:
         """Small files are simply copied. True for what has to be mounted or linked."""
         source, place = self._project.root / name, self.checkout.files / name
-        if os.path.lexists(place) or not os.path.lexists(source) or not place.parent.is_dir():
+        if os.path.lexists(place) or not os.path.lexists(source) or not make_folders(self.checkout.files, name):
             return False
         info = source.lstat()
         if source.is_symlink() or (stat.S_ISREG(info.st_mode) and info.st_size <= _COPIED_BYTES):
@@ -73,27 +82,6 @@ class Copy:
         if not bubblewrap.works():
             place.symlink_to(source)
         return source.is_dir() or source.is_file()
-
-    def _make_repository(self, tree: str) -> None:
-        """A repository of its own that reads the user's objects, so `git log` and `git diff` work and harm nothing."""
-        project, git_folder = self._project, self.checkout.files / ".git"
-        for name in ("objects/info", "refs/heads", "info"):
-            (git_folder / name).mkdir(parents=True)
-        (self._state / "objects").unlink(missing_ok=True)
-        (self._state / "objects").symlink_to(self._objects)
-        (git_folder / "objects/info/alternates").write_bytes(os.fsencode(self._state / "objects") + b"\n")
-        (git_folder / "config").write_bytes(os.fsencode(project.settings_for_copies))
-        shutil.copy(self._state / "exclude", git_folder / "info")
-        if project.git_folder is None:
-            (git_folder / "HEAD").write_text(f"{self._snapshots.commit(tree)}\n")
-            shutil.copy2(self._state / "index", git_folder)
-            return
-        (git_folder / "packed-refs").write_bytes(os.fsencode(project.ask("show-ref")))
-        branch = project.ask("symbolic-ref", "HEAD")  # where refs are kept in tables, the file HEAD is a dummy
-        (git_folder / "HEAD").write_bytes(os.fsencode(f"ref: {branch}" if branch else project.ask("rev-parse", "HEAD")))
-        own = [project.git_folder / "index", *project.git_folder.glob("sharedindex.*")]
-        for file in filter(Path.is_file, [*own, project.shared_git_folder / "shallow"]):
-            shutil.copy(file, git_folder)
 
 
 def trim(projects: Path, *, most: int = MOST_IDLE) -> None:
@@ -104,6 +92,12 @@ def trim(projects: Path, *, most: int = MOST_IDLE) -> None:
                 if int(folder.name) > most or time.time() - Path(lock.name).stat().st_mtime > IDLE_SECONDS:
                     for name in ("index", "files", "private"):
                         remove(folder / name)
+    for objects in projects.glob("*/start-objects"):
+        with contextlib.ExitStack() as stack:
+            slots = list(objects.parent.glob("copies/*"))
+            locks = [stack.enter_context(lock) for lock in map(try_lock, slots) if lock]
+            if len(locks) == len(slots) and not any((slot / "files").exists() for slot in slots):
+                remove(objects)
 
 
 def remove(path: Path) -> None:

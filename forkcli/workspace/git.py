@@ -1,20 +1,28 @@
 """Run git. These calls block, so the event loop reaches them through `in_thread`."""
 
 import asyncio
+import contextlib
 import os
 import subprocess
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
 from forkcli.protocol.errors import ForkagentError
+from forkcli.sandbox import environment
 
 P = ParamSpec("P")
 T = TypeVar("T")
+# A repository's own settings must not get a program run.
+_GIT = ["git", "-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null", "-c", "core.quotePath=false"]
 
 
 class GitError(ForkagentError):
     """Files cannot be snapshotted, copied or merged."""
+
+
+class UnavailableError(GitError):
+    """This folder can have no snapshots, so trying again is of no use."""
 
 
 def git(
@@ -27,20 +35,30 @@ def git(
     holding: tuple[int, ...] = (),
 ) -> str:
     """Its output, with file names decoded as Python decodes them. It keeps the locks in `holding`, even if we die."""
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     try:
         done = subprocess.run(
-            # A repository's own settings must not get a program run.
-            ["git", "-c", "core.fsmonitor=false", "-c", "core.quotePath=false", *arguments],
-            cwd=folder, env={**inherited, "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C", **(variables or {})},
-            input=stdin, capture_output=True, timeout=timeout, check=False, start_new_session=True, pass_fds=holding,
+            [*_GIT, *arguments], cwd=folder, env=_environment(variables), input=stdin, capture_output=True,
+            timeout=timeout, check=False, start_new_session=True, pass_fds=holding,
         )  # fmt: skip
     except FileNotFoundError:
-        raise GitError("git is not installed." if folder.is_dir() else f"{folder} does not exist.") from None
+        raise UnavailableError("git is not installed." if folder.is_dir() else f"{folder} does not exist.") from None
     if done.returncode not in fine:
         said = done.stderr.decode(errors="replace").strip().split("\n")[0]
-        raise GitError(f"git {arguments[0]} failed: {said}")
+        raise GitError(f"git {arguments[0]} failed: {said or f'it ended with status {done.returncode}.'}")
     return os.fsdecode(done.stdout)
+
+
+def start_git(*arguments: str, folder: Path, variables: Mapping[str, str]) -> "subprocess.Popen[bytes]":
+    """A git to talk to through its stdin and stdout."""
+    return subprocess.Popen(
+        [*_GIT, *arguments], cwd=folder, env=_environment(variables), stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL, start_new_session=True, bufsize=1 << 16,
+    )  # fmt: skip
+
+
+def _environment(variables: Mapping[str, str] | None) -> dict[str, str]:
+    inherited = {name: value for name, value in environment.inherited().items() if not name.startswith("GIT_")}
+    return {**inherited, "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C", **(variables or {})}
 
 
 def repository_top(folder: Path) -> Path:
@@ -58,10 +76,18 @@ def joined(names: Iterable[str]) -> bytes:
 
 
 async def in_thread(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    return await to_the_end(asyncio.to_thread(work, *args, **kwargs))
+
+
+async def to_the_end(work: Awaitable[T]) -> T:
     """A caller that is cancelled still waits for the work to end, so that files are never left half changed."""
-    task = asyncio.ensure_future(asyncio.to_thread(work, *args, **kwargs))
+    task = asyncio.ensure_future(work)
     try:
         return await asyncio.shield(task)
     except asyncio.CancelledError:
-        await asyncio.gather(task, return_exceptions=True)
+        while not task.done():
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.wait([task])
+        if not task.cancelled():
+            task.exception()  # the cancellation is reported in its place
         raise

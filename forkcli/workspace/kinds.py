@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -9,9 +11,13 @@ from typing import Protocol
 from forkcli.protocol.errors import ToolError
 from forkcli.sandbox import bubblewrap
 from forkcli.sandbox.policy import Mount
+from forkcli.workspace import landing
+from forkcli.workspace.child_git import Starts
 from forkcli.workspace.copies import Copy
+from forkcli.workspace.entries import make_folders
+from forkcli.workspace.folder_lock import FolderLock
 from forkcli.workspace.git import GitError, in_thread
-from forkcli.workspace.project import Project
+from forkcli.workspace.project import Project, landings_folder
 from forkcli.workspace.snapshots import Snapshots
 
 
@@ -24,7 +30,12 @@ class Place:
 
 
 class Workspace(Protocol):
-    lock: asyncio.Lock  # held to snapshot, to merge, and to write a file
+    git_branch: str  # at the last snapshot; empty for a copy, and outside a repository
+    commits: tuple[str, ...]  # the messages of those that were made in a copy, at the last snapshot
+
+    @property
+    def lock(self) -> AbstractAsyncContextManager[None]:
+        """Held to snapshot, to merge, and to write a file."""
 
     async def locate(self, path: Path, *, writing: bool) -> Place: ...
 
@@ -32,26 +43,43 @@ class Workspace(Protocol):
         """Call it with the lock held. Raises GitError where there can be none."""
 
     async def move(self, old: str, new: str) -> None:
-        """Go from the snapshot just taken to another. Call it with the lock held."""
+        """Go from the snapshot just taken to another, wholly or not at all. Call it with the lock held."""
+
+    async def obstacles(self, old: str, new: str) -> list[str]:
+        """The paths that such a move would create, where something that no snapshot holds is in the way."""
 
     async def launch(self, *, read_only: bool) -> tuple[Path, list[Mount] | None]:
         """The folder to start a command in, and the sandbox's mounts if it is to run in one."""
 
 
 class Original:
-    def __init__(self, project: Project) -> None:
-        self._project = project
-        self.lock = asyncio.Lock()
+    def __init__(self, project: Project, snapshots: Snapshots) -> None:
+        self._project, self._snapshots = project, snapshots
+        self.notify: Callable[[str], None] = lambda text: None  # for what the user should know of their folder
+        self.lock = FolderLock(project, lambda text: self.notify(text))
+        self.git_branch = ""
+        self.commits: tuple[str, ...] = ()
+
+    async def recover(self) -> None:
+        """Settle a landing that a crash cut off. Taking the lock does that."""
+        if any(landings_folder().glob("*")):
+            async with self.lock:
+                pass
 
     async def locate(self, path: Path, *, writing: bool) -> Place:
         real = Path(os.path.realpath(path))
         return Place(real, real)
 
     async def snapshot(self) -> str:
-        return await in_thread(self._project.snapshot)
+        tree, self.git_branch = await in_thread(lambda: (self._project.snapshot(), self._project.git_branch()))
+        return tree
 
     async def move(self, old: str, new: str) -> None:
-        await in_thread(self._project.checkout.move, old, new)
+        if old != new and (remarks := await in_thread(self._project.move, old, new)):
+            self.notify(remarks)
+
+    async def obstacles(self, old: str, new: str) -> list[str]:
+        return await in_thread(lambda: landing.obstacles(self._project.root, self._snapshots.changes(old, new)))
 
     async def launch(self, *, read_only: bool) -> tuple[Path, list[Mount] | None]:
         root = self._project.root
@@ -62,19 +90,20 @@ class Pool:
     """Hands out copies. Agents that have only read so far share one for each tree."""
 
     def __init__(self, project: Project, snapshots: Snapshots) -> None:
-        self.project, self._snapshots = project, snapshots
+        self.project, self.snapshots = project, snapshots
         self._borrowed: asyncio.Task[list[str]] | None = None
         self._shared: dict[str, tuple[asyncio.Task[Copy], set[object]]] = {}
         self._out = 0
+        self._starts = Starts()
 
-    async def take(self, tree: str) -> Copy:
+    async def take(self, base: str, tree: str) -> Copy:
         self._borrowed = self._borrowed or asyncio.create_task(in_thread(self.project.borrowed))
         self._out += 1
         made: list[Copy] = []
         try:
             borrowed = await asyncio.shield(self._borrowed)
-            self._snapshots.require(tree)
-            await in_thread(lambda: made.append(Copy(self.project, self._snapshots, tree, borrowed)))
+            self.snapshots.require(base, tree)
+            await in_thread(lambda: made.append(Copy(self.project, self.snapshots, base, tree, borrowed, self._starts)))
         except BaseException:
             self.give_back(*made)
             raise
@@ -85,11 +114,11 @@ class Pool:
             copy.release()
         self._out -= 1
         if not self._out:
-            self._borrowed = None  # the next batch looks again
+            self._borrowed, self._starts = None, Starts()  # the next batch looks again
 
     async def share(self, tree: str, reader: object) -> Copy:
         if tree not in self._shared:
-            self._shared[tree] = asyncio.create_task(self.take(tree)), set()
+            self._shared[tree] = asyncio.create_task(self.take(tree, tree)), set()
         making, readers = self._shared[tree]
         readers.add(reader)
         return await asyncio.shield(making)
@@ -109,8 +138,11 @@ class Pool:
 class Isolated:
     """It is only a tree's name until its first write or command, when it gets a copy of its own."""
 
-    def __init__(self, pool: Pool, tree: str) -> None:
-        self._pool, self._tree, self._root = pool, tree, pool.project.root
+    def __init__(self, pool: Pool, tree: str, base: str = "", commits: tuple[str, ...] = ()) -> None:
+        """`base` is the tree that its work began from, and `commits` are those that it made in an earlier copy."""
+        self._pool, self._tree, self._base, self._root = pool, tree, base or tree, pool.project.root
+        self._earlier_commits = self.commits = commits
+        self.git_branch = ""
         self._copy: Copy | None = None
         self._taking = asyncio.Lock()
         self.lock = asyncio.Lock()
@@ -136,24 +168,35 @@ class Isolated:
 
     async def ignores(self, place: Place) -> bool:
         inside = place.known.relative_to(self._root)
-        return ".git" in inside.parts or bool(await in_thread((await self._own()).checkout.ignored, [f"./{inside}"]))
+        return ".git" in inside.parts or bool(await in_thread((await self._own()).checkout.ignored, [str(inside)]))
 
     async def snapshot(self) -> str:
         if self._copy:
-            self._tree = await in_thread(self._copy.snapshot)
+            copy = self._copy
+            self._tree, made = await in_thread(lambda: (copy.snapshot(), copy.git.commits()))
+            self.commits = self._earlier_commits + made
         return self._tree
 
     async def move(self, old: str, new: str) -> None:
         async with self._taking:
             if self._copy:
-                await in_thread(self._copy.checkout.move, old, new)
+                await in_thread(self._copy.move, old, new)
             self._tree = new
+
+    async def obstacles(self, old: str, new: str) -> list[str]:
+        if not (copy := self._copy):
+            return []
+        return await in_thread(lambda: landing.obstacles(copy.checkout.files, self._pool.snapshots.changes(old, new)))
+
+    async def abandoned_work(self) -> frozenset[str]:
+        """The paths whose uncommitted work was dropped by moving git's HEAD off the commit that it started at."""
+        return await in_thread(self._copy.git.abandoned_work) if self._copy else frozenset()
 
     async def launch(self, *, read_only: bool) -> tuple[Path, list[Mount] | None]:
         copy, folder = await self._own(), self._pool.project.folder
+        make_folders(copy.checkout.files, f"{self._pool.project.subfolder}/")  # git may have removed it once empty
         if not bubblewrap.works():
-            (inside := copy.checkout.files / folder.relative_to(self._root)).mkdir(parents=True, exist_ok=True)
-            return inside, None
+            return copy.checkout.files / folder.relative_to(self._root), None
         return folder, copy.mounts(read_only=read_only)
 
     def close(self) -> None:
@@ -165,7 +208,7 @@ class Isolated:
     async def _own(self) -> Copy:
         async with self._taking:
             try:
-                self._copy = self._copy or await self._pool.take(self._tree)
-            except GitError as error:
+                self._copy = self._copy or await self._pool.take(self._base, self._tree)
+            except (GitError, OSError) as error:
                 raise ToolError(f"Your copy of the files cannot be made: {error}") from None
         return self._copy

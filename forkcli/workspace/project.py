@@ -1,5 +1,6 @@
 """The user's own files: what of them is snapshotted, and what a copy borrows instead."""
 
+import contextlib
 import fcntl
 import hashlib
 import itertools
@@ -11,15 +12,34 @@ from pathlib import Path
 from typing import IO
 
 from forkcli import config
-from forkcli.workspace.git import GitError, git, repository_top, split
-from forkcli.workspace.snapshots import Checkout, Snapshots
+from forkcli.protocol.blocks import clean
+from forkcli.workspace.checkout import Checkout
+from forkcli.workspace.git import GitError, UnavailableError, git, repository_top, split
+from forkcli.workspace.landing import STAGING, Landing
+from forkcli.workspace.modes import PrivateContents
+from forkcli.workspace.snapshots import Snapshots
 
 MOST_FILES = 100_000
 MOST_BYTES = 1 << 30
 LARGEST_FILE = 50 << 20
 _LISTING_SECONDS = 5
 _CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis")
-_INHERITED_SETTINGS = r"^(core\.(autocrlf|eol|filemode|ignorecase|symlinks)$|extensions\.objectformat$|filter\.|user\.)"
+_INHERITED_SETTINGS = r"^(core\.(filemode|ignorecase|symlinks)|extensions\.objectformat|user\.(name|email))$"
+_COPY_SETTINGS = """\
+[core]
+repositoryformatversion = 1
+autocrlf = false
+logAllRefUpdates = true
+[diff]
+ignoreSubmodules = all
+[commit]
+gpgSign = false
+[gc]
+auto = 0
+[user]
+name = forkagent
+email = forkagent@localhost"""
+DETACHED = "(detached HEAD)"
 _IGNORED_WITHOUT_GIT = (".venv", "venv", "node_modules", ".tox", "target", ".cache")
 
 
@@ -43,6 +63,11 @@ def try_lock(folder: Path) -> IO[bytes] | None:
     return lock
 
 
+def landings_folder() -> Path:
+    """Holds the intent of each landing that is under way, or was cut off."""
+    return config.data_folder() / "landings"
+
+
 def pattern_for(name: str) -> str:
     """A line of an ignore file that matches this path and no other."""
     return "/" + "".join(f"\\{c}" if c in "\\*?[ " else c for c in name.rstrip("/")) + "\n"
@@ -62,6 +87,11 @@ class Project:
             return self.folder
         return self.folder if self._ask_in(top, "check-ignore", str(self.folder)) else top
 
+    @property
+    def subfolder(self) -> str:
+        """The working folder, from the root. Empty if it is the root."""
+        return "/".join(self.folder.relative_to(self.root).parts)
+
     @cached_property
     def git_folder(self) -> Path | None:
         found = (self.root / ".git").exists() and self.ask("rev-parse", "--absolute-git-dir").strip()
@@ -80,7 +110,7 @@ class Project:
     def excludes(self) -> str:
         """The ignore rules that are not in the project's own .gitignore files."""
         ours = [folder for folder in (config.data_folder(), config.settings_folder()) if self.root in folder.parents]
-        patterns = "".join(f"{name}/\n" for name in _CACHES)
+        patterns = "".join(f"{name}/\n" for name in (*_CACHES, f"{STAGING}-*"))
         patterns += "".join(pattern_for(str(folder.relative_to(self.root))) for folder in ours)
         if self.git_folder is None:
             return patterns + "".join(f"{name}/\n" for name in _IGNORED_WITHOUT_GIT)
@@ -93,9 +123,9 @@ class Project:
 
     @cached_property
     def settings_for_copies(self) -> str:
-        """A git config with what decides how the user's history reads, and with no remote or hook."""
-        listed = self.ask("config", "--local", "-z", "--get-regexp", _INHERITED_SETTINGS) if self.git_folder else ""
-        lines = ["[core]\nrepositoryformatversion = 1", "[diff]\nignoreSubmodules = all"]
+        """A git config with the user's name and what decides how their history reads, and with no remote or hook."""
+        listed = self.ask("config", "-z", "--get-regexp", _INHERITED_SETTINGS)
+        lines = [_COPY_SETTINGS]
         for key, has_value, value in (entry.partition("\n") for entry in split(listed)):
             section, *middle, name = key.split(".")
             lines.append(f"[{section} {_quoted('.'.join(middle))}]" if middle else f"[{section}]")
@@ -105,12 +135,35 @@ class Project:
     @cached_property
     def checkout(self) -> Checkout:
         if self.root in (Path.home(), Path(self.root.anchor)):
-            raise GitError(f"{self.root} is too large to snapshot.")
+            raise UnavailableError(f"{self.root} is too large to snapshot.")
         self._snapshots.create()
         state, self._lock = claim(self.state / "indexes")
-        checkout = Checkout(self._snapshots, self.root, state, self._lock)
+        checkout = Checkout(self._snapshots, self.root, state, self._lock, self.private_contents)
         checkout.exclude(self.excludes)
         return checkout
+
+    @cached_property
+    def private_contents(self) -> PrivateContents:
+        return PrivateContents(self.state / "private-contents")
+
+    @cached_property
+    def landing(self) -> Landing:
+        return Landing(self.root, landings_folder() / self.state.name, self._snapshots, self.private_contents)
+
+    def git_branch(self) -> str:
+        """Empty outside a repository."""
+        if self.git_folder is None:
+            return ""
+        head = os.fsdecode((self.git_folder / "HEAD").read_bytes()).strip()
+        if head.endswith("/.invalid"):  # the refs are kept in tables
+            head = f"ref: {self.ask('symbolic-ref', 'HEAD').strip()}"
+        return clean(head.removeprefix("ref: refs/heads/")) if head.startswith("ref: refs/heads/") else DETACHED
+
+    def move(self, old: str, new: str) -> str:
+        remarks = self.landing.run(old, new, keep=self.subfolder)
+        with contextlib.suppress(GitError):  # the files are in, and the next snapshot finds them anyway
+            self.checkout.note_landed(self._snapshots.changes(old, new))
+        return remarks
 
     @cached_property
     def _forced(self) -> list[str]:
@@ -124,12 +177,12 @@ class Project:
 
     def snapshot(self) -> str:
         try:
-            return self.checkout.snapshot(self._new_files())
-        except TooLargeError:
+            return self.checkout.snapshot(self._new_files(), LARGEST_FILE)
+        except UnavailableError:
             raise
         except GitError:  # the index may name objects that were deleted with a session
             self.checkout.forget()
-            return self.checkout.snapshot(self._new_files())
+            return self.checkout.snapshot(self._new_files(), LARGEST_FILE)
 
     def borrowed(self) -> list[str]:
         """What a snapshot lacks and a copy needs in place: ignored files and folders, and what was left out."""
@@ -138,7 +191,11 @@ class Project:
         # A folder that only holds ignored files is listed too, though a new file in it would count.
         ignored = self.checkout.ignored(names)
         ours = (config.data_folder(), config.settings_folder())
-        return [name.rstrip("/") for name in [*ignored, *self._left_out] if self.root / name not in ours]
+        return [
+            name.rstrip("/")
+            for name in dict.fromkeys([*ignored, *self._left_out, *self.checkout.left_out])
+            if self.root / name not in ours
+        ]
 
     def has_editable_install(self) -> bool:
         """Whether an environment here finds the project's code by its full path, and so never that of a copy."""
@@ -155,13 +212,13 @@ class Project:
         try:
             names = self.checkout.untracked(_LISTING_SECONDS)
         except subprocess.TimeoutExpired:
-            raise TooLargeError(f"{self.root} has too many files to list in {_LISTING_SECONDS} seconds.") from None
+            raise UnavailableError(f"{self.root} has too many files to list in {_LISTING_SECONDS} seconds.") from None
         if len(names) > MOST_FILES:
-            raise TooLargeError(f"{self.root} has over {MOST_FILES:,} files that git does not ignore.")
+            raise UnavailableError(f"{self.root} has over {MOST_FILES:,} files that git does not ignore.")
         sizes = {name: _size(self.root / name) for name in [*names, *self._forced] if not name.endswith("/")}
         wanted = {name: size for name, size in sizes.items() if size <= LARGEST_FILE}
         if sum(wanted.values()) > MOST_BYTES:
-            raise TooLargeError(f"{self.root} has over {MOST_BYTES >> 20:,} MB of files that git does not ignore.")
+            raise UnavailableError(f"{self.root} has over {MOST_BYTES >> 20:,} MB of files that git does not ignore.")
         self._left_out = [name for name in names if name not in wanted]
         return list(wanted)
 
@@ -171,10 +228,6 @@ class Project:
             return git(*arguments, folder=folder)
         except GitError:
             return ""
-
-
-class TooLargeError(GitError):
-    """The folder is past a limit for snapshots."""
 
 
 def _quoted(text: str) -> str:

@@ -1,20 +1,22 @@
 """Snapshots are git trees in a bare repository of our own. It owns its objects, and the user's is never written."""
 
 import contextlib
+import os
 import re
 import shutil
 import tempfile
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from forkcli import config
-from forkcli.workspace.git import GitError, git, joined, split
+from forkcli.workspace.entries import Change, Entry
+from forkcli.workspace.git import GitError, git, joined, split, start_git
 
 _SETTINGS = "[core]\nbare = true\nfsync = none\nlooseCompression = 1\n[gc]\nauto = 0\n"
 # Bytes are stored as they are, whatever the project's .gitattributes asks for.
-_ATTRIBUTES = "* -text -eol -filter -ident -working-tree-encoding !merge !diff\n"
+RAW_ATTRIBUTES = "* -text -eol -filter -ident -working-tree-encoding !merge !diff\n"
 _IDENTITY = {
     f"GIT_{who}_{what}": value
     for who in ("AUTHOR", "COMMITTER")
@@ -31,6 +33,12 @@ class Merged:
 class Snapshots:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._variables = {
+            "GIT_DIR": str(path),
+            "GIT_CONFIG_GLOBAL": "/dev/null",
+            "GIT_CONFIG_NOSYSTEM": "1",
+            **_IDENTITY,
+        }
 
     def create(self) -> None:
         """Laid out by hand, which is safe to do twice at once and costs no process."""
@@ -39,12 +47,11 @@ class Snapshots:
             for name in ("objects", "refs", "info"):
                 (self.path / name).mkdir(exist_ok=True)
             (self.path / "config").write_text(_SETTINGS)
-            (self.path / "info" / "attributes").write_text(_ATTRIBUTES)
+            (self.path / "info" / "attributes").write_text(RAW_ATTRIBUTES)
             (self.path / "HEAD").write_text("ref: refs/heads/none\n")
 
     def git(self, *arguments: str, folder: Path | None = None, variables: Any = None, **options: Any) -> str:
-        ours = {"GIT_DIR": str(self.path), "GIT_CONFIG_GLOBAL": "/dev/null", "GIT_CONFIG_NOSYSTEM": "1", **_IDENTITY}
-        return git(*arguments, folder=folder or self.path, variables=ours | (variables or {}), **options)
+        return git(*arguments, folder=folder or self.path, variables=self._variables | (variables or {}), **options)
 
     def has(self, tree: str) -> bool:
         """A tree's name may come from a stranger's file. We never pack objects, so each is a file."""
@@ -58,7 +65,9 @@ class Snapshots:
         """Keep a tree for as long as the session."""
         if self.has(tree) and not (ref := self.path / "refs" / "sessions" / session / tree).exists():
             ref.parent.mkdir(parents=True, exist_ok=True)
-            ref.write_text(f"{tree}\n")
+            # git passes over a name that ends in .lock, and stops at a ref that a crash left empty.
+            (draft := ref.with_name(f"{os.urandom(4).hex()}.lock")).write_text(f"{tree}\n")
+            draft.replace(ref)
 
     def forget(self, session: str, *, grace: str) -> bool:
         """Delete what only this session kept, but for objects younger than `grace`, which a snapshot may be writing."""
@@ -71,8 +80,71 @@ class Snapshots:
     def changed(self, old: str, new: str) -> tuple[str, ...]:
         return () if old == new else tuple(split(self.git("diff-tree", "-r", "-z", "--name-only", old, new)))
 
+    def changes(self, old: str, new: str) -> list[Change]:
+        listing = [] if old == new else split(self.git("diff-tree", "-r", "-z", "--raw", old, new))
+        changes = []
+        for fields, path in zip(listing[::2], listing[1::2], strict=True):
+            old_mode, new_mode, old_blob, new_blob, status = fields[1:].split()
+            before, after = Entry(old_mode, old_blob), Entry(new_mode, new_blob)
+            changes.append(Change(path, None if status == "A" else before, None if status == "D" else after))
+        return changes
+
+    def renames(self, old: str, new: str, changes: Sequence[Change]) -> dict[str, str]:
+        """For each path that was renamed, its old one."""
+        if all(change.old for change in changes) or all(change.new for change in changes):
+            return {}
+        listing = split(self.git("diff-tree", "-r", "-z", "-M", "--diff-filter=R", "--name-status", old, new))
+        return dict(zip(listing[2::3], listing[1::3], strict=True))
+
+    def entries(self, tree: str) -> dict[str, Entry]:
+        return parse_entries(self.git("ls-tree", "-r", "-z", tree))
+
+    @contextlib.contextmanager
+    def blob_reader(self) -> Iterator[Callable[[str], Iterator[bytes]]]:
+        """One git serves many files, each in pieces."""
+        with start_git("cat-file", "--batch", folder=self.path, variables=self._variables) as process:
+
+            def read(blob: str) -> Iterator[bytes]:
+                assert process.stdin and process.stdout
+                os.write(process.stdin.fileno(), f"{blob}\n".encode())
+                if len(header := process.stdout.readline().split()) != 3:
+                    raise GitError("A file of the snapshot could not be read.")
+                left = int(header[2])
+                while left:
+                    if not (piece := process.stdout.read(min(left, 1 << 20))):
+                        raise GitError("git ended while a file of the snapshot was being read.")
+                    left -= len(piece)
+                    yield piece
+                process.stdout.read(1)
+
+            yield read
+
+    def link_objects(self, blobs: Iterable[str], objects: Path) -> None:
+        """Spare another repository from compressing these again. It does so itself for any that cannot be linked."""
+        for blob in blobs:
+            with contextlib.suppress(OSError):
+                (objects / blob[:2]).mkdir(exist_ok=True)
+                os.link(self.path / "objects" / blob[:2] / blob[2:], objects / blob[:2] / blob[2:])
+
+    def ignored(self, names: Collection[str], files: Path, excludes: Path, index: Path) -> list[str]:
+        """Those that the rules in `files` and `excludes` ignore, unless the index holds them."""
+        variables = {"GIT_WORK_TREE": str(files), "GIT_INDEX_FILE": str(index)}
+        arguments = ["-c", f"core.excludesFile={excludes}", "check-ignore", "-z", "--stdin"]
+        paths = joined(f"./{name}" for name in names)  # or a name such as :!x would be read as a pattern
+        listing = self.git(*arguments, folder=files, variables=variables, stdin=paths, fine=(0, 1))
+        return [name.removeprefix("./") for name in split(listing)]
+
+    def ignored_in(self, tree: str, names: Collection[str]) -> list[str]:
+        """Those that the .gitignore files of a tree ignore."""
+        with tempfile.TemporaryDirectory() as scratch, self.blob_reader() as read:
+            for path, entry in self.entries(tree).items():
+                if Path(path).name == ".gitignore" and ".." not in Path(path).parts:
+                    Path(scratch, path).parent.mkdir(parents=True, exist_ok=True)
+                    Path(scratch, path).write_bytes(b"".join(read(entry.blob)))
+            return self.ignored(names, Path(scratch), Path(os.devnull), Path(scratch, ".git", "index"))
+
     def diff(self, old: str, new: str, paths: Collection[str] = (), *, binary: bool = False) -> str:
-        options = ["-r", "-p", "-M", *["--binary"] * binary]
+        options = ["-r", "-p", "-M", *(["--binary"] if binary else [])]
         return self.git("diff-tree", *options, old, new, "--", *paths, variables={"GIT_LITERAL_PATHSPECS": "1"})
 
     def commit(self, tree: str, *parents: str, message: str = "Files at the fork") -> str:
@@ -93,75 +165,28 @@ class Snapshots:
 
     def restore(self, tree: str, paths: Collection[str], source: str) -> str:
         """`tree`, with these paths as they are in `source`."""
+        wanted = set(paths)
+        return self.apply(tree, [change for change in self.changes(tree, source) if change.path in wanted])
+
+    def apply(self, tree: str, changes: Sequence[Change]) -> str:
         with tempfile.TemporaryDirectory() as scratch:
-            index = {"GIT_INDEX_FILE": f"{scratch}/index", "GIT_LITERAL_PATHSPECS": "1"}
-            kept = split(self.git("ls-tree", "-r", "-z", source, "--", *paths, variables=index))
+            index = {"GIT_INDEX_FILE": f"{scratch}/index"}
             self.git("read-tree", tree, variables=index)
-            entries = [f"0 {'0' * 40}\t{path}" for path in paths] + kept
-            self.git("update-index", "-z", "--index-info", variables=index, stdin=joined(entries))
+            self.git("update-index", "--replace", "-z", "--index-info", variables=index, stdin=index_lines(changes))
             return self.git("write-tree", variables=index).strip()
 
 
-class Checkout:
-    """A folder of files, and the index that remembers their sizes and times."""
+def index_lines(changes: Iterable[Change]) -> bytes:
+    """For `git update-index --index-info`."""
+    gone = Entry("0", "0" * 40)
+    ordered = sorted(changes, key=lambda change: change.new is not None)
+    return joined(f"{' '.join(change.new or gone)}\t{change.path}" for change in ordered)
 
-    def __init__(self, snapshots: Snapshots, files: Path, state: Path, lock: IO[bytes]) -> None:
-        self.files, self._snapshots, self._state, self._lock = files, snapshots, state, lock
-        self._tree = ""
-        # We hold the state folder's lock, so one of git's own was left by a crash.
-        (state / "index.lock").unlink(missing_ok=True)
 
-    def git(self, *arguments: str, **options: Any) -> str:
-        variables = {
-            "GIT_WORK_TREE": str(self.files), "GIT_INDEX_FILE": str(self._state / "index"), "GIT_CONFIG_COUNT": "1",
-            "GIT_CONFIG_KEY_0": "core.excludesFile", "GIT_CONFIG_VALUE_0": str(self._state / "exclude"),
-        }  # fmt: skip
-        held = (self._lock.fileno(),)  # git outlives a kill -9 of ours, and nobody may take the folder until it ends
-        return self._snapshots.git(*arguments, folder=self.files, variables=variables, holding=held, **options)
-
-    def exclude(self, patterns: str) -> None:
-        (self._state / "exclude").write_text(patterns, "utf-8", "surrogateescape")
-
-    def untracked(self, timeout: float | None = None) -> list[str]:
-        """A nested repository is listed as one name that ends in a slash."""
-        return split(self.git("ls-files", "-z", "--others", "--exclude-standard", timeout=timeout))
-
-    def ignored(self, names: Collection[str]) -> list[str]:
-        return split(self.git("check-ignore", "-z", "--stdin", stdin=joined(names), fine=(0, 1)))
-
-    def snapshot(self, new: Collection[str]) -> str:
-        """Take in the new files named, and every change to those already known."""
-        listing = split(self.git("diff-files", "-z", "--name-status"))
-        changes = dict(zip(listing[1::2], listing[::2], strict=True)) | dict.fromkeys(new, "A")
-        # Removals go first and apart, since one may now lie beyond a link, where git would not look.
-        for option, removing in (("--force-remove", True), ("--remove", False)):
-            if paths := [path for path, change in changes.items() if (change == "D") == removing]:
-                self.git("update-index", "--add", "--replace", option, "-z", "--stdin", stdin=joined(paths))
-        if changes or not self._tree:
-            self._tree = self.git("write-tree").strip()
-        return self._tree
-
-    def forget(self) -> None:
-        (self._state / "index").unlink(missing_ok=True)
-        self._tree = ""
-
-    def move(self, old: str, new: str) -> None:
-        """Change the files that differ. git refuses, and changes nothing, if one has been edited since `old`."""
-        paths = [self.files / name for name in self._snapshots.changed(old, new)]
-        modes = {path: path.lstat().st_mode for path in paths if path.is_file() and not path.is_symlink()}
-        self.git("read-tree", "-m", "-u", old, new)
-        self._tree = new
-        for path, mode in modes.items():  # git keeps only the executable bit
-            with contextlib.suppress(OSError):
-                if not path.is_symlink() and path.stat().st_mode & 0o100 == mode & 0o100:
-                    path.chmod(mode)
-
-    def reset(self, tree: str) -> None:
-        """Hold exactly this tree. Files that are right already are not written again."""
-        if (self._state / "index").exists() or any(self.files.iterdir()):
-            self.git("clean", "-ffdxq")
-        self.git("read-tree", "--reset", "-u", tree)
-        self._tree = tree
+def parse_entries(listing: str) -> dict[str, Entry]:
+    """The output of `git ls-tree -z`."""
+    rows = (row.split("\t", 1) for row in split(listing))
+    return {path: Entry(*fields.split()[::2]) for fields, path in rows}
 
 
 def snapshot_store() -> Snapshots:

@@ -152,6 +152,15 @@ class Desk:
             chat.go_on() if prompt is None else chat.say(prompt)
             return await chat.settled()
 
+    async def question(self, after=None):
+        """The next question that the open chat asks."""
+        approvals = self.opened.approvals
+        await eventually(lambda: approvals.pending and approvals.pending[0] is not after, "a question")
+        return approvals.pending[0]
+
+    def answer(self, question, choice, **details):
+        self.opened.approvals.answer(question, choice, **details)
+
     @property
     def notes(self):
         return "\n".join(event.text for event in self.events if type(event).__name__ == "Note")

@@ -10,7 +10,7 @@ import pytest
 
 from forkcli.sandbox import bubblewrap
 from forkcli.workspace import copies, project
-from forkcli.workspace.snapshots import Checkout
+from forkcli.workspace.landing import Landing
 from tests.support import Reply, call, eventually, tasks, wait_for
 
 pytestmark = pytest.mark.needs("git", "bwrap")
@@ -72,7 +72,8 @@ async def test_isolated_children_start_from_uncommitted_work_and_all_merge_back(
     await desk.ask(yes=True)
     borrowed, found, seen = desk.of("TASK-part-1")[3].results
     assert "IGNORED" in borrowed and found == "a.txt:9:EDIT1" and "EDIT2" not in seen
-    assert all(text in seen for text in ("UNTRACKEDIGNOREDSETTINGStart", "+uncommitted", "+EDIT1"))
+    assert all(text in seen for text in ("UNTRACKEDIGNOREDSETTINGUncommitted work at the fork\nStart", "+EDIT1"))
+    assert "+uncommitted" not in seen and desk.report()[0]["commits"] == ["x"]
     assert (desk.work / "a.txt").read_bytes().decode() == LINES.replace("line 08", "EDIT1").replace(
         "line 16", "EDIT2"
     ) + "uncommitted\n"
@@ -174,14 +175,14 @@ async def test_isolated_children_nest(desk, either_way):
 
 async def test_a_file_that_the_user_changes_during_a_merge_is_not_overwritten(desk, monkeypatch):
     desk.write({"a.txt": LINES})
-    move = Checkout.move
+    move = Landing.run
 
-    def user_types_first(self, old, new):
+    def user_types_first(self, old, new, **options):
         if "USER" not in desk.read("a.txt"):
             desk.write({"a.txt": LINES + "USER\n"})
-        move(self, old, new)
+        return move(self, old, new, **options)
 
-    monkeypatch.setattr(Checkout, "move", user_types_first)
+    monkeypatch.setattr(Landing, "run", user_types_first)
     desk.script(main=[isolated("TASK-part")], part=[call("edit_file", path="a.txt", old="line 05", new="CHILD")])
     await desk.ask(yes=True)
     assert desk.read("a.txt") == LINES.replace("line 05", "CHILD") + "USER\n"
@@ -356,7 +357,7 @@ async def test_git_in_a_copy_reads_submodules_filters_and_sha256_as_the_users_do
     look = "echo more >> b.txt; git status --short; git log --format=%s; git -C library log --format=%s"
     desk.script(main=[isolated("TASK-part")], part=[call("bash", command=look)])
     await desk.ask(yes=True)
-    assert desk.of("TASK-part")[1].results == [" M b.txt\nStart .\nStart library"]
+    assert desk.of("TASK-part")[1].results == [" M b.txt\nUncommitted work at the fork\nStart .\nStart library"]
 
 
 def test_a_copy_stays_taken_while_the_git_of_a_killed_run_still_writes_to_it(desk):

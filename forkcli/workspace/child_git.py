@@ -1,0 +1,155 @@
+"""The git repository inside a copy. It reads the user's history, and writes only to the copy.
+
+Its HEAD is a commit of the files that the child started from, so `git reset --hard` and `git stash` undo only the
+child's own work. It converts no line ends and runs no filters, so that a checkout gives back exactly those bytes.
+"""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import tempfile
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+from forkcli.protocol.blocks import clean
+from forkcli.sandbox.policy import Mount
+from forkcli.workspace.entries import SUBMODULE, is_folder
+from forkcli.workspace.git import GitError, git, joined, split
+from forkcli.workspace.project import Project
+from forkcli.workspace.snapshots import RAW_ATTRIBUTES, Snapshots, parse_entries
+
+START_MESSAGE = "Uncommitted work at the fork"
+_MOST_COMMITS = 50
+_LONGEST_MESSAGE = 4000
+_READ_SECONDS = 20
+# The child controls its repository's settings, so git must not fetch a missing object with a program that they name.
+_OFFLINE = {"GIT_CONFIG_GLOBAL": "/dev/null", "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
+
+
+@dataclass(frozen=True)
+class Start:
+    """What the copies of one tree begin with."""
+
+    commit: str
+    index: bytes
+    branch: str  # a full ref name; empty if the user's HEAD is detached
+    refs: str
+    uncommitted: frozenset[str]  # the paths at which `commit` differs from the user's HEAD
+
+
+class ChildGit:
+    def __init__(self, project: Project, snapshots: Snapshots, files: Path, state: Path) -> None:
+        self._project, self._snapshots, self._files, self._state = project, snapshots, files, state
+        self._folder = files / ".git"
+        # The objects of starting commits. The project's copies share them, and see no other project's.
+        self._shared = project.state / "start-objects"
+        self._sources = {"start-objects": self._shared}
+        if project.git_folder:
+            self._sources["objects"] = project.shared_git_folder / "objects"
+
+    def mounts(self) -> list[Mount]:
+        mounts = [Mount(source, self._state / name) for name, source in self._sources.items()]
+        if git_folder := self._project.git_folder:  # a submodule's .git is a file that points here
+            mounts.append(Mount(git_folder / "modules", self._project.root / ".git" / "modules"))
+        return mounts
+
+    def create(self) -> None:
+        for name in ("objects/info", "refs/heads", "info"):
+            (self._folder / name).mkdir(parents=True)
+        self._shared.mkdir(exist_ok=True)
+        for name, source in self._sources.items():  # links, which in the sandbox are mounts
+            (self._state / name).unlink(missing_ok=True)
+            (self._state / name).symlink_to(source)
+        alternates = b"".join(bytes(self._state / name) + b"\n" for name in self._sources)
+        (self._folder / "objects/info/alternates").write_bytes(alternates)
+        (self._folder / "config").write_bytes(os.fsencode(self._project.settings_for_copies))
+        (self._folder / "info/attributes").write_text(RAW_ATTRIBUTES)
+        (self._folder / "HEAD").write_text("ref: refs/heads/main\n")
+        shutil.copy(self._state / "exclude", self._folder / "info")
+        if self._project.git_folder and (shallow := self._project.shared_git_folder / "shallow").is_file():
+            shutil.copy(shallow, self._folder)
+
+    def make_start(self, tree: str) -> Start:
+        """Commit `tree`, which the copy holds now, on top of the user's HEAD."""
+        project = self._project
+        head = project.ask("rev-parse", "--verify", "HEAD^{commit}").strip() if project.git_folder else ""
+        committed = parse_entries(project.ask("ls-tree", "-r", "-z", head)) if head else {}
+        wanted = self._snapshots.entries(tree)
+        changed = [path for path, entry in wanted.items() if committed.get(path) != entry]
+        gone = [path for path, entry in committed.items() if path not in wanted and entry.mode != SUBMODULE]
+        self._snapshots.link_objects((wanted[path].blob for path in changed), self._shared)
+        with tempfile.TemporaryDirectory(dir=self._state) as scratch:
+            variables = {
+                "GIT_INDEX_FILE": f"{scratch}/index",
+                "GIT_OBJECT_DIRECTORY": str(self._shared),
+                "GIT_ALTERNATE_OBJECT_DIRECTORIES": f'"{self._state / "objects"}"' if head else "",
+            }
+
+            def run(*arguments: str, stdin: bytes = b"") -> str:
+                return git(*arguments, folder=self._files, variables=_OFFLINE | variables, stdin=stdin)
+
+            run("read-tree", head or "--empty")
+            if gone:
+                run("update-index", "--force-remove", "-z", "--stdin", stdin=joined(gone))
+            if changed:
+                run("update-index", "--add", "--replace", "-z", "--stdin", stdin=joined(changed))
+            commit, uncommitted = head, list[str]()
+            if changed or gone or not head:
+                written = run("write-tree", "--missing-ok").strip()
+                uncommitted = split(run("diff-tree", "-r", "-z", "--name-only", head, written)) if head else changed
+                if uncommitted or not head:
+                    commit = run("commit-tree", written, "-m", START_MESSAGE, *(["-p", head] if head else [])).strip()
+            index = Path(scratch, "index").read_bytes()
+        if not project.git_folder:
+            return Start(commit, index, "refs/heads/main", "", frozenset(uncommitted))
+        branch = project.ask("symbolic-ref", "HEAD").strip()
+        return Start(commit, index, branch, project.ask("show-ref"), frozenset(uncommitted))
+
+    def begin_at(self, start: Start) -> None:
+        self._start = start
+        (self._folder / "index").write_bytes(start.index)
+        (self._folder / "packed-refs").write_bytes(os.fsencode(start.refs))
+        (self._folder / "HEAD").write_bytes(os.fsencode(f"ref: {start.branch}\n" if start.branch else start.commit))
+        if start.branch:
+            (self._folder / start.branch).parent.mkdir(parents=True, exist_ok=True)
+            (self._folder / start.branch).write_text(f"{start.commit}\n")
+
+    def commits(self) -> tuple[str, ...]:
+        """The messages of the child's own commits, oldest first."""
+        known = [self._start.commit, *(line.split()[0] for line in self._start.refs.splitlines())]
+        listing = self._history(
+            "--reverse", f"--max-count={_MOST_COMMITS}", "--no-commit-header", "--format=%B%x00", "--ignore-missing",
+            "HEAD", "--stdin", stdin="".join(f"^{commit}\n" for commit in known).encode(),
+        )  # fmt: skip
+        return tuple(clean(message.strip()[:_LONGEST_MESSAGE]) for message in split(listing))
+
+    def abandoned_work(self) -> frozenset[str]:
+        """The paths that had uncommitted work, if HEAD has left the commit that holds it, as a reset to origin does."""
+        left = self._start.uncommitted and self._history("--max-count=1", self._start.commit, "^HEAD")
+        return self._start.uncommitted if left else frozenset()
+
+    def _history(self, *arguments: str, stdin: bytes = b"") -> str:
+        """Empty if the child has never moved HEAD, or has broken its repository."""
+        if is_folder(self._folder) and (self._folder / "logs").exists():
+            with contextlib.suppress(GitError, subprocess.TimeoutExpired):
+                variables = _OFFLINE | {"GIT_DIR": str(self._folder)}
+                return git(
+                    "rev-list", *arguments, folder=self._files, variables=variables, stdin=stdin, timeout=_READ_SECONDS
+                )
+        return ""
+
+
+class Starts:
+    """Siblings start from one tree, and share the work of committing it."""
+
+    def __init__(self) -> None:
+        self._made: dict[str, Start] = {}
+        self._lock = threading.Lock()
+
+    def get(self, tree: str, maker: ChildGit) -> Start:
+        with self._lock:
+            if tree not in self._made:
+                self._made[tree] = maker.make_start(tree)
+            return self._made[tree]

@@ -1,0 +1,113 @@
+"""Combine changes with a workspace's files as they are now, three-way, and land the result."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from forkcli.workspace.git import in_thread
+from forkcli.workspace.kinds import Workspace
+from forkcli.workspace.landing import ChangedMeanwhileError
+from forkcli.workspace.snapshots import Snapshots
+
+_TRIES = 3
+
+
+@dataclass(frozen=True)
+class Patch:
+    """The change from `base` to `tree`."""
+
+    base: str
+    tree: str
+    shown: bool = False  # it was approved as it stands, so it may not follow a later rename to another path
+
+
+@dataclass(frozen=True)
+class Applied:
+    """What became of one patch."""
+
+    tree: str  # the files after it
+    conflicts: tuple[str, ...] = ()
+    obstructed: bool = False  # the conflicts are with files that no snapshot holds
+
+    @property
+    def explanation(self) -> str:
+        paths = ", ".join(self.conflicts)
+        if self.obstructed:
+            return f"an ignored or oversized file, or a nested repository, is in the way of {paths}."
+        return f"{paths} also changed here."
+
+
+async def combine(
+    workspace: Workspace, snapshots: Snapshots, ours: str, patches: Sequence[Patch], *, markers: bool = False
+) -> list[Applied]:
+    """Apply the patches in order, changing no file. One that conflicts is left out, or with `markers` is marked up."""
+    blocked: dict[int, tuple[str, ...]] = {}
+    while True:
+        results = await in_thread(_in_order, snapshots, ours, patches, blocked, markers)
+        if not (obstacles := set(await workspace.obstacles(ours, results[-1].tree))):
+            return results
+        for number, before in enumerate([ours, *(each.tree for each in results[:-1])]):
+            paths = await in_thread(snapshots.changed, before, results[number].tree)
+            if in_the_way := tuple(path for path in paths if path in obstacles):
+                blocked[number] = in_the_way
+
+
+async def land(
+    workspace: Workspace, snapshots: Snapshots, patches: Sequence[Patch], *, markers: bool = False
+) -> tuple[str, list[Applied]]:
+    """Call it with the lock held. Returns the files as they were found, and what became of each patch."""
+    for tries_left in reversed(range(_TRIES)):
+        ours = await workspace.snapshot()
+        results = await combine(workspace, snapshots, ours, patches, markers=markers)
+        try:
+            await workspace.move(ours, results[-1].tree)
+            break
+        except ChangedMeanwhileError:
+            if not tries_left:
+                raise
+    return ours, results
+
+
+async def go_back(
+    workspace: Workspace, snapshots: Snapshots, ours: str, then: str, by_hand: Sequence[Patch]
+) -> tuple[str, list[str]]:
+    """The tree `then`, with the user's later edits made again on it; and the paths at which the two differ.
+
+    A file stays as it is now where such an edit does not apply, or where something else is in the way.
+    """
+
+    def with_edits() -> str:
+        tree, whole = then, set[str]()
+        for edit in by_hand:
+            merged = snapshots.merge(edit.base, tree, edit.tree)
+            whole.update(merged.conflicts)
+            tree = snapshots.restore(merged.tree, merged.conflicts, edit.tree) if merged.conflicts else merged.tree
+        changes = snapshots.changes(ours, tree)
+        if any(Path(change.path).name == ".gitignore" for change in changes):
+            # Such a file is missing from the old snapshot because it was ignored, not because it did not exist.
+            whole.update(snapshots.ignored_in(then, [change.path for change in changes if change.new is None]))
+        return snapshots.restore(tree, whole, ours) if whole else tree
+
+    tree = await in_thread(with_edits)
+    if obstacles := await workspace.obstacles(ours, tree):
+        tree = await in_thread(snapshots.restore, tree, obstacles, ours)
+    return tree, list(await in_thread(snapshots.changed, then, tree))
+
+
+def _in_order(
+    snapshots: Snapshots, tree: str, patches: Sequence[Patch], blocked: dict[int, tuple[str, ...]], markers: bool
+) -> list[Applied]:
+    results = []
+    for number, patch in enumerate(patches):
+        if number in blocked:
+            results.append(Applied(tree, blocked[number], obstructed=True))
+            continue
+        merged = snapshots.merge(patch.base, tree, patch.tree)
+        conflicts = merged.conflicts
+        if patch.shown and not conflicts and tree != patch.base:
+            shown = set(snapshots.changed(patch.base, patch.tree))
+            conflicts = tuple(path for path in snapshots.changed(tree, merged.tree) if path not in shown)
+        if markers or not conflicts:
+            tree = merged.tree
+        results.append(Applied(tree, conflicts))
+    return results
