@@ -6,7 +6,7 @@ import statistics
 import tempfile
 import time
 
-from forkcli.protocol.events import Asking, Reading
+from forkcli.protocol.events import PromptCounted, RequestSent
 from tests.support import Desk, Reply
 
 TURNS, SAMPLE = 1000, 50
@@ -22,7 +22,7 @@ async def measure(desk: Desk) -> None:
 
     desk.api.model, marks = model, []
     async with desk.chat(max_turns=TURNS + 1, budget=1000) as chat:
-        chat.listen(lambda event: isinstance(event, Asking | Reading) and marks.append(time.thread_time()))
+        chat.listen(lambda event: isinstance(event, RequestSent | PromptCounted) and marks.append(time.thread_time()))
         chat.say("Work.")
         assert (await chat.settled()).status == "done"
     asked, counted = marks[::2], marks[1::2]

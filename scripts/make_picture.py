@@ -14,11 +14,11 @@ from rich.console import Console
 from rich.terminal_theme import TerminalTheme
 from rich.text import Text
 
+from forkcli.frontends.terminal.replay.playback import Playback
+from forkcli.frontends.terminal.screen.lines import ACCENT, QUIET, styled
+from forkcli.frontends.terminal.views import tree
+from forkcli.frontends.terminal.views.footer import footer
 from forkcli.store import reader
-from forkcli.ui import tree
-from forkcli.ui.footer import footer
-from forkcli.ui.lines import ACCENT, QUIET, styled
-from forkcli.ui.playback import Playback
 
 ROOT = Path(__file__).resolve().parent.parent
 WIDTH, HEIGHT = 92, 16

@@ -89,7 +89,7 @@ def compare(
     columns = [_column(name) for name in names]
     if as_json:
         return print_json(columns)
-    from forkcli.ui.comparison import print_comparison
+    from forkcli.frontends.terminal.views.comparison import print_comparison
 
     return print_comparison(columns)
 
@@ -120,7 +120,7 @@ def _isolated(session: str | None, name: str) -> "Agent":
     from forkcli.workspace.snapshots import snapshot_store
 
     agent: Agent = load(session)[1].session.agent(name)
-    if not agent.born.tree:
+    if not agent.start.tree:
         raise BadInputError(
             f"Agent {name} of that session did not run isolated, so its changes are already in its folder."
         )

@@ -16,10 +16,10 @@ from forkcli.cli.sessions import load
 from forkcli.fleet import jobs, schema
 from forkcli.fleet.database import Database
 from forkcli.fleet.follower import Follower
+from forkcli.frontends.terminal.screen.text import one_line
 from forkcli.protocol.errors import INTERRUPTED, BadInputError
 from forkcli.protocol.events import Note
 from forkcli.runtime import Options, Runtime
-from forkcli.ui.text import one_line
 
 
 async def serve(url: str, slots: int, flags: ModelFlags) -> int:

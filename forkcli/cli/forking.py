@@ -42,7 +42,7 @@ async def fork(
 
     async def one(runtime: Runtime) -> Chat:
         chat = await runtime.branch(source, point.at, point.agent, workspace=kind, check=check, batch=batch)
-        chat.vouch_for([check] if check else [])
+        chat.preapprove([check] if check else [])
         return chat
 
     async def to_work_in(runtime: Runtime) -> Chat:

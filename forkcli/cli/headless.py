@@ -12,12 +12,12 @@ from forkcli.cli import launch
 from forkcli.cli.flags import ModelFlags
 from forkcli.cli.output import handle, print_json, say
 from forkcli.cli.rows import Rows
+from forkcli.frontends.terminal.screen.outlet import Outlet
+from forkcli.frontends.terminal.screen.text import printable
 from forkcli.protocol.errors import INTERRUPTED
 from forkcli.protocol.events import Note
 from forkcli.protocol.records import Event
 from forkcli.runtime import Chat, Outcome, Runtime
-from forkcli.ui.outlet import Outlet
-from forkcli.ui.text import printable
 
 
 async def run(flags: ModelFlags, prompt: str | None, path: Path | None, *, typed: bool, as_json: bool) -> int:
@@ -25,7 +25,7 @@ async def run(flags: ModelFlags, prompt: str | None, path: Path | None, *, typed
         chat = await (runtime.resume(path) if path else runtime.new())
         if prompt is None and not chat.unfinished:
             say("Nothing in this session was cut off. Give a prompt to go on with it.")
-        order = chat.open_order if prompt is None else None
+        order = chat.open_map if prompt is None else None
         with Rows.resumed(chat, as_json=as_json) if order else contextlib.nullcontext():
             start = chat.go_on if prompt is None else lambda: chat.say(prompt, attach=typed)
             outcomes = await attend(runtime, [chat], start, as_json=as_json)
@@ -51,7 +51,7 @@ async def attend(
             for chat in chats:
                 stack.callback(chat.listen(_json_lines(chat, events, notes)))
         else:
-            from forkcli.ui.watch import watch
+            from forkcli.frontends.terminal.watch import watch
 
             await stack.enter_async_context(watch(chats, runtime.approvals))
         start()
@@ -68,7 +68,7 @@ def report(outcomes: Sequence[Outcome], *, as_json: bool, answers: bool = True, 
         if as_json:
             print_json(result_event(outcome))
         elif answers and outcome.text:
-            from forkcli.ui.watch import print_answer
+            from forkcli.frontends.terminal.watch import print_answer
 
             if len(outcomes) > 1:
                 say(f"\n── {titles[number]}")

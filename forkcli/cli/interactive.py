@@ -37,7 +37,7 @@ async def converse(
     async with launch.runtime_for(options) as runtime:
         current, status = await opened(runtime), 0
         if on_terminal():
-            from forkcli.ui.repl import repl
+            from forkcli.frontends.terminal.repl import repl
 
             with Rows.resumed(current, as_json=True):  # so that no row is printed
                 current = await repl(runtime, current, prompt)

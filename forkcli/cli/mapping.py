@@ -12,10 +12,10 @@ from forkcli.cli.output import handle, say
 from forkcli.cli.rows import Rows
 from forkcli.cli.sessions import load
 from forkcli.kernel import templates
-from forkcli.kernel.forks import DEFAULT_ITEMS
+from forkcli.kernel.children.forks import DEFAULT_ITEMS
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import BadInputError
-from forkcli.protocol.records import Item, Terms, Usage, WorkspaceKind
+from forkcli.protocol.records import ForkOptions, Item, Usage, WorkspaceKind
 from forkcli.protocol.session import Session
 from forkcli.runtime import Chat, Runtime
 from forkcli.runtime.items import read_items
@@ -28,7 +28,7 @@ _TASK_TOKENS, _ANSWER_TOKENS = 200, 500
 @dataclass(frozen=True)
 class Order:
     items: list[Item]
-    terms: Terms
+    terms: ForkOptions
     out: Path | None
 
     @classmethod
@@ -52,7 +52,9 @@ class Order:
                 raise BadInputError(problem if number == 1 else f"Item {number}: {problem}")
         _warn_of_gaps(items, fields)
         kind = workspace or config.load_config().workspace
-        return cls(items, Terms(workspace=kind, check=check and clean(check), stages=tuple(map(clean, stages))), out)
+        return cls(
+            items, ForkOptions(workspace=kind, check=check and clean(check), stages=tuple(map(clean, stages))), out
+        )
 
     @property
     def commands(self) -> list[str]:
@@ -67,7 +69,7 @@ async def run(flags: ModelFlags, order: Order, session: str | None, *, as_json: 
     async with launch.runtime_for(launch.options_from(flags, can_ask=can_ask)) as runtime:
         if not (chat := await prepare(runtime, flags, order, source, as_json=as_json)):
             return 1
-        chat.vouch_for(order.commands)
+        chat.preapprove(order.commands)
         with Rows.fresh(chat, order.out, as_json=as_json):
             outcomes = await headless.attend(
                 runtime, [chat], lambda: chat.map(order.items, order.terms), as_json=as_json

@@ -8,7 +8,7 @@ from typing import TextIO
 
 import msgspec
 
-from forkcli.ui.text import printable
+from forkcli.frontends.terminal.screen.text import printable
 
 
 def say(text: str) -> None:

@@ -9,26 +9,26 @@ from typing import BinaryIO
 
 import msgspec
 
+from forkcli.kernel.process_table import RESUMABLE
 from forkcli.kernel.reports import entry
-from forkcli.kernel.table import RESUMABLE
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import Json
 from forkcli.protocol.errors import BadInputError
-from forkcli.protocol.records import MAIN, Event, MapOrder, Status
+from forkcli.protocol.records import MAIN, Event, Status, UserMap
 from forkcli.protocol.session import Session
 from forkcli.runtime import Chat
-from forkcli.store import loading, memo, private_file
+from forkcli.store import loading, private_file, resume_options
 
 
 class Rows:
     """A file gets each row at once, so that a crash loses none, and is put in the items' order at the end."""
 
-    def __init__(self, chat: Chat, file: BinaryIO | None, order: MapOrder | None) -> None:
+    def __init__(self, chat: Chat, file: BinaryIO | None, order: UserMap | None) -> None:
         self._session, self._file, self._order = chat.session, file, order
 
     @classmethod
     @contextlib.contextmanager
-    def fresh(cls, chat: Chat, out: Path | None, *, as_json: bool, order: MapOrder | None = None) -> Iterator[None]:
+    def fresh(cls, chat: Chat, out: Path | None, *, as_json: bool, order: UserMap | None = None) -> Iterator[None]:
         out = None if str(out) == "-" else out
         if out:
             loading.refuse_to_overwrite(out)
@@ -37,7 +37,7 @@ class Rows:
         except OSError as error:
             raise BadInputError(f"{out} cannot be written: {error.strerror}.") from None
         if out:
-            memo.remember(chat.session.header.id, out=os.fsencode(out.absolute()))
+            resume_options.remember(chat.session.header.id, out=os.fsencode(out.absolute()))
         rows = cls(chat, file, order)
         with file or contextlib.nullcontext():
             if file:
@@ -56,23 +56,23 @@ class Rows:
     @classmethod
     def resumed(cls, chat: Chat, *, as_json: bool) -> contextlib.AbstractContextManager[None]:
         """For the map that this session can go on with, if there is one."""
-        if not (order := chat.open_order):
+        if not (order := chat.open_map):
             return contextlib.nullcontext()
-        out = os.fsdecode(memo.recall(chat.session.header.id).out)
+        out = os.fsdecode(resume_options.recall(chat.session.header.id).out)
         return cls.fresh(chat, Path(out) if out else None, as_json=as_json, order=order)
 
     def _follow(self, event: Event) -> None:
-        if isinstance(event, MapOrder):
+        if isinstance(event, UserMap):
             self._order = event
         elif isinstance(event, Status) and self._file and self._order:
             agent = self._session.agents[event.agent]
-            if agent.born.call == self._order.id and not agent.live and agent.status not in RESUMABLE:
+            if agent.start.call == self._order.id and not agent.live and agent.status not in RESUMABLE:
                 with contextlib.suppress(OSError):  # the write at the end reports it
                     self._write(self._file, [agent])
 
     def _write_all(self, file: BinaryIO) -> None:
-        brood = self._session.broods[MAIN, self._order.id] if self._order else []
-        self._write(file, [agent for agent in brood if not agent.live and agent.status != "interrupted"])
+        siblings = self._session.batches[MAIN, self._order.id] if self._order else []
+        self._write(file, [agent for agent in siblings if not agent.live and agent.status != "interrupted"])
 
     def _write(self, file: BinaryIO, agents: list[Agent]) -> None:
         file.writelines(msgspec.json.encode(row(self._session, agent)) + b"\n" for agent in agents)
@@ -81,4 +81,4 @@ class Rows:
 
 def row(session: Session, agent: Agent) -> Json:
     cost = agent.tree_bill.cost_usd
-    return {"item": agent.born.item, **entry(session, agent), "cost_usd": cost and round(cost, 8)}
+    return {"item": agent.start.item, **entry(session, agent), "cost_usd": cost and round(cost, 8)}

@@ -117,7 +117,7 @@ def replay(
 
     from forkcli import config
     from forkcli.cli.sessions import load
-    from forkcli.ui.player import play
+    from forkcli.frontends.terminal.replay.player import play
 
     path, saved = load(str(config.examples_folder() / DEMO) if demo else session)
     if chosen := asyncio.run(play(saved.records, speed=speed, instant=instant)):

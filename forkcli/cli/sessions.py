@@ -35,7 +35,7 @@ def show(session: flags.Session = None, agent: flags.AgentId = "main", as_json: 
         for each in live:
             state.apply(Status(agent=each.id, status="interrupted", time=saved.records[-1].time))
     if not as_json:
-        from forkcli.ui.show import show as draw
+        from forkcli.frontends.terminal.views.show import show as draw
 
         return draw(state, chosen)
     messages = [
@@ -50,9 +50,9 @@ def show(session: flags.Session = None, agent: flags.AgentId = "main", as_json: 
     agents = [
         {
             "id": each.id,
-            "parent": each.born.parent,
+            "parent": each.start.parent,
             "status": each.status,
-            "task": each.born.task if each.parent else state.header.title,
+            "task": each.start.task if each.parent else state.header.title,
             "usage": each.bill.usage,
             "cost_usd": each.bill.cost_usd and round(each.bill.cost_usd, 8),
         }
@@ -67,8 +67,8 @@ def list_sessions(
     as_json: flags.Json = False,
 ) -> None:
     """List sessions, newest first, each fork under its source."""
+    from forkcli.frontends.terminal.views.listing import lines
     from forkcli.store import index
-    from forkcli.ui.listing import lines
 
     found = list(index.listings())
     if folder:

@@ -34,7 +34,7 @@ def _table(agents: list[Agent]) -> str:
         usage, cost = agent.bill.usage, agent.bill.cost_usd
         counts = f"{usage.prompt_tokens:,} | {usage.cache_read_input_tokens:,} | {usage.output_tokens:,}"
         price = "unknown" if cost is None else f"${cost:.4f}"
-        rows.append(f"| {agent.id} | {agent.status} | {_plain(agent.born.task[:80])} | {counts} | {price} |")
+        rows.append(f"| {agent.id} | {agent.status} | {_plain(agent.start.task[:80])} | {counts} | {price} |")
     return "\n".join(rows)
 
 

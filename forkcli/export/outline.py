@@ -61,7 +61,7 @@ class Outline:
     @property
     def title(self) -> str:
         header = self.session.header
-        own = self.root.born.task if self.root.parent else header.name or header.title
+        own = self.root.start.task if self.root.parent else header.name or header.title
         own = " ".join(printable(own).split())
         if len(own) > _TITLE_LENGTH:
             own = f"{own[:_TITLE_LENGTH].rsplit(' ', 1)[0]}…"
@@ -97,9 +97,9 @@ class Outline:
             if parts:
                 entries.append(Entry(number, message.kind, message.time, parts))
         if unplaced and not entries:
-            entries.append(Entry(0, "notice", agent.born.time, []))
+            entries.append(Entry(0, "notice", agent.start.time, []))
         for child in unplaced.values():
-            place = bisect_right(entries, child.born.time, key=lambda entry: entry.time)
+            place = bisect_right(entries, child.start.time, key=lambda entry: entry.time)
             entries[max(place - 1, 0)].children.append(child.id)
         return entries
 
@@ -113,8 +113,8 @@ class Outline:
 
     def _call(self, reply: Message, block: Block, agent: Agent, unplaced: dict[str, Agent]) -> Call:
         arguments = [(printable(name), printable(_spelled(value))) for name, value in block["input"].items()]
-        brood = self.session.broods.get((agent.id, block["id"]), ())
-        call = Call(printable(block["name"]), arguments, children=[c.id for c in brood if unplaced.pop(c.id, None)])
+        siblings = self.session.batches.get((agent.id, block["id"]), ())
+        call = Call(printable(block["name"]), arguments, children=[c.id for c in siblings if unplaced.pop(c.id, None)])
         if end := self._ends.get((reply.agent, block["id"])):
             call.diff = printable(end.diff)
             _answer(call, end.result, 0)  # the round may have been cut off before its message

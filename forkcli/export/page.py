@@ -45,7 +45,7 @@ def render(outline: Outline, records: Sequence[Record]) -> str:
     bars, markdown = spans(outline.session, records, shown), _Markdown()
     charges = [charge for charge in outline.session.charges if charge.agent in shown]
     data = {
-        "began": outline.root.born.time,
+        "began": outline.root.start.time,
         "total": _bill(outline.root.tree_bill),
         "saved": sum(each.uncached_usd - (each.cost_usd or 0) for each in charges if each.uncached_usd),
         "agents": [
@@ -69,8 +69,8 @@ def _agent(agent: Agent, bars: list[Span], entries: list[Entry]) -> Json:
     last = agent.last
     return _bill(agent.bill) | {
         "id": agent.id,
-        "parent": agent.born.parent,
-        "task": printable(agent.born.task[:300]),
+        "parent": agent.start.parent,
+        "task": printable(agent.start.task[:300]),
         "status": agent.status,
         "reason": printable(last.reason),
         "partial": printable(last.partial),

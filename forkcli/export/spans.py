@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
 
-from forkcli.protocol.records import LIVE, Born, Message, Record, Status, ToolEnd, ToolStart
+from forkcli.protocol.records import LIVE, AgentStarted, Message, Record, Status, ToolEnd, ToolStart
 from forkcli.protocol.session import Session
 
 _WAITS = ("join", "receive", "barrier")
@@ -46,7 +46,7 @@ def _on_the_clock(session: Session, records: Sequence[Record]) -> dict[str, list
 
     for record in records:
         match record:
-            case Born() if record.parent:
+            case AgentStarted() if record.parent:
                 alive[record.agent] = latest[record.agent] = record.time
             case Status() if record.status in LIVE:
                 alive.setdefault(record.agent, record.time)
@@ -59,7 +59,7 @@ def _on_the_clock(session: Session, records: Sequence[Record]) -> dict[str, list
                 if record.kind == "reply":
                     add(record.agent, "model", record.started or latest.get(record.agent, record.time), record.time)
                     keys = [(record.agent, call["id"]) for call in record.calls if call["name"] not in _WAITS]
-                    began |= {key: record.time for key in keys if key not in session.broods}
+                    began |= {key: record.time for key in keys if key not in session.batches}
                 latest[record.agent] = record.time
             case ToolStart() if (record.agent, record.call) in began:
                 began[record.agent, record.call] = latest[record.agent] = record.time

@@ -66,7 +66,7 @@ class Attempt:
             budget = JobBudget(session, limits, self._database, claim, outbox, bench.line)
             journal, routes = Journal(outbox, session), self._runtime.routes
             kernel = Kernel(journal, routes, bench.machine, limits, attended=False, budget=budget, as_main=await_item)
-            await self._runtime.equip(kernel)
+            await self._runtime.install_tools(kernel)
             self._kernel = kernel
             if not self.stopped:
                 kernel.table.start(session.main)
@@ -74,7 +74,7 @@ class Attempt:
                 await kernel.table.settled()
             finally:
                 await kernel.commands.stop_background(session.main)
-                kernel.workplaces.leave(session.main)
+                kernel.workspaces.leave(session.main)
             await journal.commit()
         return agent.last, session.answer(agent)
 
@@ -97,6 +97,6 @@ class Attempt:
         )
         session = job.opening(header, [birth, *(RECORD.decode(row.record) for row in rows)]).session
         for agent in session.agents.values():
-            for tree in (agent.tree, agent.base, agent.born.tree):
+            for tree in (agent.tree, agent.base, agent.start.tree):
                 await bench.trees.fetch(tree)
         return session

@@ -19,10 +19,10 @@ from forkcli.kernel.kernel import Kernel
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import ForkagentError
 from forkcli.protocol.events import Progress
-from forkcli.protocol.records import MAIN, Item, MapOrder, Record, Snapshot, Status, now
+from forkcli.protocol.records import MAIN, Item, Record, Snapshot, Status, UserMap, now
 from forkcli.protocol.session import Session
 from forkcli.runtime import Chat, Runtime
-from forkcli.runtime.equipment import Equipment
+from forkcli.runtime.toolset import Toolset
 from forkcli.store import index
 from forkcli.store.file import SessionFile
 from forkcli.store.journal import Journal
@@ -70,7 +70,7 @@ class Follower:
         header = replace(job.plan.header, id=job.session, folder=clean(str(runtime.folder)))
         for record in job.opening(header).records:
             journal.emit(record)
-        self._order = MapOrder(id=job.call, items=tuple(items), terms=job.plan.terms, time=header.time)
+        self._order = UserMap(id=job.call, items=tuple(items), terms=job.plan.terms, time=header.time)
         self._trees = Trees(database, runtime.machine.snapshots, job.id, job.plan.tree, job.session)
         self._named_trees = {job.plan.tree: None}  # in order, as the others rest on the first
         self._grafts: list[Graft] = []
@@ -80,7 +80,7 @@ class Follower:
         self._alone = False
         self.path: Path | None = None  # the session, once the job has ended
         kernel = Kernel(journal, runtime.routes, runtime.machine, runtime.limits, attended=False, as_main=self._follow)
-        self.chat = Chat(kernel, Equipment(kernel, "shared", None), lambda: runtime.equip(kernel))
+        self.chat = Chat(kernel, Toolset(kernel, "shared", None), lambda: runtime.install_tools(kernel))
         database.patience, database.warn = PATIENCE if wait else 0, journal.warn
 
     @classmethod
@@ -187,11 +187,11 @@ class Follower:
         kernel, main = self.chat.kernel, self.chat.session.main
         for tree in self._named_trees:
             await self._trees.fetch(tree)
-        brood = self.chat.session.broods[MAIN, self.job.call]
-        await kernel.site.merge_batch(main, brood)
-        kernel.post.deliver(main)  # unread mail would revive it
+        siblings = self.chat.session.batches[MAIN, self.job.call]
+        await kernel.completion.merge_batch(main, siblings)
+        kernel.mailboxes.deliver(main)  # unread mail would revive it
         self.path = self._draft.path
         if stopped := Counter(self._ended.values())["interrupted"]:
-            reason = f"Job {self.job.id} was cancelled, with {stopped} of {len(brood)} items unfinished."
+            reason = f"Job {self.job.id} was cancelled, with {stopped} of {len(siblings)} items unfinished."
             return Status(agent=MAIN, status="killed", reason=reason)
-        return kernel.maps.conclude(main, brood)
+        return kernel.maps.conclude(main, siblings)

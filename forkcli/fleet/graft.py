@@ -6,7 +6,18 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from forkcli.protocol.blocks import Block
-from forkcli.protocol.records import Born, Header, Mail, MapOrder, Message, Record, Setup, Snapshot, Status, ToolEnd
+from forkcli.protocol.records import (
+    AgentStarted,
+    Header,
+    Mail,
+    Message,
+    Record,
+    Setup,
+    Snapshot,
+    Status,
+    ToolEnd,
+    UserMap,
+)
 from forkcli.store.journal import Journal
 
 
@@ -24,7 +35,7 @@ class Graft:
         if isinstance(record, Setup):
             self._journal.register(record)
             return
-        if isinstance(record, Header | MapOrder):
+        if isinstance(record, Header | UserMap):
             raise KeyError(type(record).__name__)
         if not self._own.fullmatch(author := record.sender if isinstance(record, Mail) else record.agent):
             raise KeyError(author)
@@ -42,7 +53,7 @@ class Graft:
                     takes=self._letters(record.takes),
                     content=tuple(self._whole(record.agent, block) for block in record.content),
                 )
-            case Born():
+            case AgentStarted():
                 return replace(record, base=self._message(record.base), keep_from=self._message(record.keep_from))
             case ToolEnd():
                 return replace(record, takes=self._letters(record.takes))

@@ -15,7 +15,7 @@ from forkcli.fleet.database import Database
 from forkcli.kernel import templates
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.errors import BadInputError
-from forkcli.protocol.records import MAIN, Born, Header, Item, Record, Snapshot, Terms, Value
+from forkcli.protocol.records import MAIN, AgentStarted, ForkOptions, Header, Item, Record, Snapshot, Value
 from forkcli.store.mend import Mender
 
 SILENCE = timedelta(seconds=6)  # after which a worker counts as dead
@@ -26,9 +26,9 @@ _RECORDS = msgspec.json.Decoder(list[Record])
 _Id = Annotated[str, Meta(pattern=r"\A[0-9a-f]{10}\Z")]  # it ends up in file names
 
 
-class Plan(Value, frozen=True):
+class BatchPlan(Value, frozen=True):
     header: Header
-    terms: Terms
+    terms: ForkOptions
     limits: Limits
     tree: str = ""  # the files that isolated items start from
     subfolder: str = "."  # where in those files the job was submitted
@@ -38,7 +38,7 @@ class Plan(Value, frozen=True):
 class Job:
     id: str
     session: str
-    plan: Plan
+    plan: BatchPlan
     history: list[Record]
 
     @classmethod
@@ -51,7 +51,7 @@ class Job:
         try:
             [(session, plan, history)] = rows
             name, session = msgspec.convert([name, session], list[_Id])
-            job = cls(name, session, msgspec.json.decode(plan, type=Plan), _RECORDS.decode(history))
+            job = cls(name, session, msgspec.json.decode(plan, type=BatchPlan), _RECORDS.decode(history))
         except (ValueError, msgspec.DecodeError) as error:
             raise BadInputError(f"Job {name} is missing or damaged in the database ({error}).") from None
         subfolder = Path(job.plan.subfolder)
@@ -67,14 +67,16 @@ class Job:
         """The session up to the map. In an isolated job `main` is isolated too, so no merge reaches a real folder."""
         records, tree = self.history, self.plan.tree
         if tree:
-            apart = Terms(workspace="isolated")
-            records = [replace(each, tree=tree, terms=apart) if isinstance(each, Born) else each for each in records]
+            apart = ForkOptions(workspace="isolated")
+            records = [
+                replace(each, tree=tree, terms=apart) if isinstance(each, AgentStarted) else each for each in records
+            ]
             records.append(Snapshot(agent=MAIN, tree=tree, time=header.time))
         return Mender(header, [*records, *(later or [])])
 
-    def birth(self, main: Agent, number: int, item: Item) -> Born:
+    def birth(self, main: Agent, number: int, item: Item) -> AgentStarted:
         terms = self.plan.terms
-        return Born(
+        return AgentStarted(
             agent=str(number),
             parent=MAIN,
             task=templates.fill(terms.stages[0], templates.item_values(item)),

@@ -9,26 +9,26 @@ from msgspec.structs import replace
 from forkcli.config import Limits
 from forkcli.fleet import trees
 from forkcli.fleet.database import Database
-from forkcli.fleet.job import CANCELLED, SILENCE, Job, Plan, hash_of, storable
+from forkcli.fleet.job import CANCELLED, SILENCE, BatchPlan, Job, hash_of, storable
 from forkcli.protocol.blocks import Json, clean
 from forkcli.protocol.errors import BadInputError
-from forkcli.protocol.records import Item, Terms
+from forkcli.protocol.records import ForkOptions, Item
 from forkcli.runtime import Chat, Runtime
 from forkcli.store import branch, index
 from forkcli.store.journal import title_from
 from forkcli.workspace.git import GitError, in_thread
 
 
-async def submit(database: Database, runtime: Runtime, chat: Chat, items: list[Item], terms: Terms) -> str:
+async def submit(database: Database, runtime: Runtime, chat: Chat, items: list[Item], terms: ForkOptions) -> str:
     """Store a map from the end of a chat that has not been saved, and queue its items, all or none. Returns its id."""
     session, machine, limits = chat.session, runtime.machine, _checked(runtime.limits)
-    chat.kernel.post.deliver(session.main)
+    chat.kernel.mailboxes.deliver(session.main)
     at = -1 if session.main.head else 0
-    history = branch.branch(session, session.main, at, runtime.folder, terms=Terms(), batch="", tree="")[1:]
+    history = branch.branch(session, session.main, at, runtime.folder, terms=ForkOptions(), batch="", tree="")[1:]
     tree, pack = await _files(runtime) if terms.workspace == "isolated" else ("", b"")
     title = title_from(f"map: {terms.stages[0]}")
     subfolder = clean(str(machine.folder.relative_to(machine.project.root))) if tree else "."
-    plan = Plan(replace(session.header, title=title), terms, limits, tree, subfolder)
+    plan = BatchPlan(replace(session.header, title=title), terms, limits, tree, subfolder)
     name, digest = session.header.id, hash_of(history)
     async with database.transaction() as connection:
         known = await connection.execute("SELECT FROM forkagent.histories WHERE hash = %s FOR KEY SHARE", [digest])

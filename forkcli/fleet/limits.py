@@ -10,7 +10,7 @@ from forkcli.config import Limits
 from forkcli.fleet.database import Database
 from forkcli.fleet.outbox import LOST, Claim, Outbox
 from forkcli.kernel.budget import Budget, RequestSize
-from forkcli.kernel.table import LimitError
+from forkcli.kernel.process_table import LimitError
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.errors import ForkagentError, SaveError
 from forkcli.protocol.records import MAIN

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Hashable
 from dataclasses import dataclass
 
 from forkcli.config import Limits, Price
-from forkcli.kernel.table import LimitError
+from forkcli.kernel.process_table import LimitError
 from forkcli.protocol.agent import TOKENS_PER_DOLLAR, Agent
 from forkcli.protocol.records import Usage
 from forkcli.protocol.session import Session
@@ -86,7 +86,7 @@ class Budget:
         spent, budget = self._session.jobs[agent.job].bill.spent, self._limits.budget
         accounts = [Account(agent.job, budget - spent, f"The budget of ${budget:g} (--budget; ${spent:.2f} spent)")]
         for each in agent.lineage():
-            if (cap := each.born.terms.budget_usd) is not None:
+            if (cap := each.start.terms.budget_usd) is not None:
                 label = f"The `budget_usd` of child {each.id} (${cap:g})"
                 accounts.append(Account(each.id, cap - each.tree_bill.spent, label))
         return accounts

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from forkcli.approval import rules
 from forkcli.approval.queue import Request
-from forkcli.kernel.workplaces import Workplaces, mentions
+from forkcli.kernel.workspaces import Workspaces, mentions
 from forkcli.machine import Machine
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.errors import ToolError
@@ -19,7 +19,7 @@ from forkcli.sandbox import bubblewrap, environment, seccomp
 from forkcli.sandbox.policy import Mount, Policy
 from forkcli.sandbox.shell import Command, Completed
 from forkcli.store.journal import Journal
-from forkcli.store.kept import Kept
+from forkcli.store.output_files import OutputFiles
 from forkcli.workspace.kinds import Workspace
 
 
@@ -30,8 +30,8 @@ class Background:
 
 
 class Commands:
-    def __init__(self, journal: Journal, machine: Machine, workplaces: Workplaces, kept: Kept) -> None:
-        self._journal, self._machine, self._places, self._kept = journal, machine, workplaces, kept
+    def __init__(self, journal: Journal, machine: Machine, workspaces: Workspaces, output_files: OutputFiles) -> None:
+        self._journal, self._machine, self._workspaces, self._output_files = journal, machine, workspaces, output_files
         self.background: dict[str, dict[str, Background]] = {}  # by agent, then by name
 
     async def approve(
@@ -49,11 +49,11 @@ class Commands:
         # A batch's commands answer to the role of the agent that names them, not to those of its children.
         if not _may_use_bash(agent) and (not lasting or _is_forking(agent)):
             raise ToolError("You may not use bash, so you cannot run a command as a check or a stage either.")
-        confined = self._places.confined(agent, kind)
+        confined = self._workspaces.confined(agent, kind)
         if confined and await asyncio.to_thread(bubblewrap.works) and not network:
             return
         root = self._machine.project.root
-        if (kind == "isolated" or agent.owner.born.tree) and not bubblewrap.works() and mentions(command, str(root)):
+        if (kind == "isolated" or agent.owner.start.tree) and not bubblewrap.works() and mentions(command, str(root)):
             raise ToolError(f"Here {root} is your parent's folder, not your copy. Use paths relative to your own.")
         title = "Run a command with the network" if confined and bubblewrap.works() else "Run a command"
         offers = tuple(rules.rules_for_command(command))
@@ -63,7 +63,7 @@ class Commands:
 
     def command(self, agent: Agent, call: str) -> Command:
         return Command(
-            lambda: self._kept.new_file("output"),
+            lambda: self._output_files.new_file("output"),
             lambda text: self._journal.emit(ToolOutput(agent=agent.id, call=call, text=text)),
         )
 
@@ -81,13 +81,20 @@ class Commands:
     ) -> Completed:
         """Run a line that has been approved, in the agent's files or in the workspace given."""
         argv = ["bash", "-c", line]
-        folder, mounts = await (workspace or self._places.of(agent)).launch(read_only=self._places.read_only(agent))
+        folder, mounts = await (workspace or self._workspaces.of(agent)).launch(
+            read_only=self._workspaces.read_only(agent)
+        )
         inherited, descriptors = self._machine.environment, []
         try:
             with contextlib.ExitStack() as stack:
                 if mounts is not None:
                     readable = await asyncio.to_thread(self._machine.readable)
-                    policy = Policy(folder, (*mounts, Mount(self._kept.folder, self._kept.folder)), network, readable)
+                    policy = Policy(
+                        folder,
+                        (*mounts, Mount(self._output_files.folder, self._output_files.folder)),
+                        network,
+                        readable,
+                    )
                     descriptors.append(stack.enter_context(seccomp.descriptor()))
                     argv = await asyncio.to_thread(bubblewrap.wrap, argv, policy, descriptors[0])
                     inherited = environment.without_secrets(inherited, self._machine.sandbox.variables)

@@ -5,22 +5,22 @@ from typing import Any
 
 from forkcli.config import Limits
 from forkcli.kernel.budget import Budget
+from forkcli.kernel.children.completion import ChildCompletion
+from forkcli.kernel.children.forks import Forks
+from forkcli.kernel.children.maps import Maps
+from forkcli.kernel.children.stages import Stages
 from forkcli.kernel.commands import Commands
 from forkcli.kernel.compaction import Compactor
-from forkcli.kernel.forks import Forks
 from forkcli.kernel.keepalive import KeepAlive
 from forkcli.kernel.loop import Loop
-from forkcli.kernel.mail import Post
-from forkcli.kernel.maps import Maps
+from forkcli.kernel.mail import Mailboxes
 from forkcli.kernel.model_caller import ModelCaller
 from forkcli.kernel.model_turns import ModelTurns
+from forkcli.kernel.process_table import ProcessTable
 from forkcli.kernel.reports import Reports
-from forkcli.kernel.rounds import Rounds
-from forkcli.kernel.site import Site
-from forkcli.kernel.stages import Stages
-from forkcli.kernel.table import Table
 from forkcli.kernel.tool import Tool
-from forkcli.kernel.workplaces import Workplaces
+from forkcli.kernel.tool_runner import ToolRunner
+from forkcli.kernel.workspaces import Workspaces
 from forkcli.machine import Machine
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.records import Status
@@ -28,7 +28,7 @@ from forkcli.providers.history import Histories
 from forkcli.providers.routes import Routes
 from forkcli.store import index
 from forkcli.store.journal import Journal
-from forkcli.store.kept import Kept
+from forkcli.store.output_files import OutputFiles
 
 
 class Kernel:
@@ -51,22 +51,34 @@ class Kernel:
         session = journal.session
         self.journal, self.routes, self.machine = journal, routes, machine
         self.tools: dict[str, Tool] = {}  # filled by the caller, as tools are built on the kernel
-        self.kept = Kept(index.state_folder(session.header.id) / "kept")
+        self.output_files = OutputFiles(index.state_folder(session.header.id) / "kept")
         self.histories = histories = Histories(session, routes.encoding)
-        self.table = table = Table(journal, run, attended=attended)
+        self.table = table = ProcessTable(journal, run, attended=attended)
         self.caller = caller = ModelCaller(journal, routes, budget or Budget(session, limits), table)
         self.compactor = Compactor(journal, routes, histories, caller)
-        self.workplaces = Workplaces(journal, machine)
-        self.commands = Commands(journal, machine, self.workplaces, self.kept)
-        self.site = site = Site(journal, table, machine, self.workplaces, self.commands, self.kept)
-        reports = Reports(session, routes, self.kept)
-        self.rounds = Rounds(journal, table, reports, self.tools)
-        self.post = Post(journal, table, reports)
-        self.forks = Forks(journal, table, self.rounds, reports, site, histories, limits)
-        self.maps = Maps(journal, table, self.forks, reports, site, limits)
+        self.workspaces = Workspaces(journal, machine)
+        self.commands = Commands(journal, machine, self.workspaces, self.output_files)
+        self.completion = completion = ChildCompletion(
+            journal, table, machine, self.workspaces, self.commands, self.output_files
+        )
+        reports = Reports(session, routes, self.output_files)
+        self.tool_runner = ToolRunner(journal, table, reports, self.tools)
+        self.mailboxes = Mailboxes(journal, table, reports)
+        self.forks = Forks(journal, table, self.tool_runner, reports, completion, histories, limits)
+        self.maps = Maps(journal, table, self.forks, reports, completion, limits)
         turns = ModelTurns(journal, table, histories, caller, self.compactor, limits)
         keep_alive = KeepAlive(routes, histories, caller)
-        loop = Loop(session, table, turns, self.rounds, self.post, Stages(journal, site), self.maps, site, keep_alive)
+        loop = Loop(
+            session,
+            table,
+            turns,
+            self.tool_runner,
+            self.mailboxes,
+            Stages(journal, completion),
+            self.maps,
+            completion,
+            keep_alive,
+        )
         for agent in session.agents.values():
             if agent.live:
                 journal.emit(Status(agent=agent.id, status="interrupted", reason="forkagent stopped while it ran."))

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
+from forkcli.kernel.children.completion import ChildCompletion
+from forkcli.kernel.children.maps import Maps
+from forkcli.kernel.children.stages import Stages
 from forkcli.kernel.keepalive import KeepAlive
-from forkcli.kernel.mail import Post
-from forkcli.kernel.maps import Maps
+from forkcli.kernel.mail import Mailboxes
 from forkcli.kernel.model_turns import ModelTurns
-from forkcli.kernel.rounds import Rounds, open_calls
-from forkcli.kernel.site import Site
-from forkcli.kernel.stages import Stages
-from forkcli.kernel.table import RESUMABLE, Table
+from forkcli.kernel.process_table import RESUMABLE, ProcessTable
+from forkcli.kernel.tool_runner import ToolRunner, open_calls
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.records import Status
 from forkcli.protocol.session import Session
@@ -18,26 +18,26 @@ from forkcli.protocol.session import Session
 @dataclass
 class Loop:
     session: Session
-    table: Table
+    table: ProcessTable
     turns: ModelTurns
-    rounds: Rounds
-    post: Post
+    tool_runner: ToolRunner
+    mailboxes: Mailboxes
     stages: Stages
     maps: Maps
-    site: Site
+    completion: ChildCompletion
     keep_alive: KeepAlive
 
     async def run(self, agent: Agent, resume: bool) -> Status:
-        async with self.site.occupied_by(agent):
-            if resume and (beaten := self.site.races.lost(agent)):
+        async with self.completion.workspace_for(agent):
+            if resume and (beaten := self.completion.races.lost(agent)):
                 return beaten
             if resume:
                 self._restart_children(agent)
             else:
-                self.rounds.close(agent)
-                await self.site.catch_up(agent)
-            if agent.order:
-                return await self.maps.obey(agent, agent.order)
+                self.tool_runner.close(agent)
+                await self.completion.catch_up(agent)
+            if agent.user_map:
+                return await self.maps.run_map(agent, agent.user_map)
             if agent.parent and not agent.stages_begun:
                 await self.stages.begin(agent)
             return await self._steps(agent)
@@ -45,11 +45,11 @@ class Loop:
     async def _steps(self, agent: Agent) -> Status:
         silent = False  # the model's last turn was empty
         while True:
-            last = self.session.last_word(agent)
+            last = self.session.latest_message(agent)
             if open_calls(agent):
                 async with self.keep_alive(agent):
-                    await self.rounds.answer(agent)
-            elif self.post.deliver(agent):
+                    await self.tool_runner.answer(agent)
+            elif self.mailboxes.deliver(agent):
                 silent = False
             elif last and last.cut:
                 self.turns.go_on_writing(agent)
@@ -62,11 +62,11 @@ class Loop:
                 return Status(agent=agent.id, status="failed", reason="It ended without an answer.")
             elif self.stages.remain(agent):
                 await self.stages.begin(agent)
-            elif status := await self.site.conclude(agent):
+            elif status := await self.completion.conclude(agent):
                 return status
 
     def _restart_children(self, agent: Agent) -> None:
         """A map restarts its own, a few at a time."""
         for child in agent.uncollected.values():
-            if child.status in RESUMABLE and child.born.item is None:
+            if child.status in RESUMABLE and child.start.item is None:
                 self.table.start(child, resume=True)

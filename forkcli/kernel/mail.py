@@ -2,8 +2,8 @@
 
 import asyncio
 
+from forkcli.kernel.process_table import ProcessTable
 from forkcli.kernel.reports import Reports
-from forkcli.kernel.table import Table
 from forkcli.kernel.tool import Call, Result
 from forkcli.protocol import wording
 from forkcli.protocol.agent import Agent
@@ -13,21 +13,21 @@ from forkcli.protocol.records import PROGRAM, USER, Arrival, Mail
 from forkcli.store.journal import Journal
 
 
-class Post:
-    def __init__(self, journal: Journal, table: Table, reports: Reports) -> None:
+class Mailboxes:
+    def __init__(self, journal: Journal, table: ProcessTable, reports: Reports) -> None:
         self._journal, self._session, self._table, self._reports = journal, journal.session, table, reports
 
     def deliver(self, agent: Agent) -> bool:
         """Put before the agent all that has happened since its last step. False if nothing has."""
         typed = [mail for mail in agent.inbox if mail.sender == USER and agent.parent is None]
-        letters = [mail for mail in agent.inbox if mail not in typed]
-        ended = [] if agent.order else [child for child in agent.uncollected.values() if not child.live]
+        others = [mail for mail in agent.inbox if mail not in typed]
+        ended = [] if agent.user_map else [child for child in agent.uncollected.values() if not child.live]
         news = [wording.role_notice(agent.new_role.role)] if agent.new_role else []
-        news += map(_letter, letters)
+        news += map(_mail_text, others)
         if ended:
             news.append(f"These children of yours have ended:\n{self._reports.result(agent, ended).content}")
         if news:
-            collects, takes = tuple(child.id for child in ended), tuple(mail.id for mail in letters)
+            collects, takes = tuple(child.id for child in ended), tuple(mail.id for mail in others)
             self._journal.say(agent, "notice", map(text_block, news), collects=collects, takes=takes)
         for mail in typed:
             self._journal.say(agent, "prompt", [text_block(mail.text), *mail.attached], takes=(mail.id,))
@@ -82,7 +82,7 @@ class Post:
                 queue = (channel.queue if channel else ()) if name else agent.inbox
                 if queue:
                     self._table.wake(name)  # senders run only after the result has taken this one off
-                    return Result(_letter(queue[0]), takes=(queue[0].id,))
+                    return Result(_mail_text(queue[0]), takes=(queue[0].id,))
                 if channel and channel.closed:
                     return Result(f"The channel {name} is closed and empty.")
                 await self._table.sleep(agent, name or agent, deadline=deadline, breakable=True)
@@ -103,7 +103,7 @@ class Post:
         return Result(f"All {parties} have arrived at {name!r}.")
 
 
-def _letter(mail: Mail) -> str:
+def _mail_text(mail: Mail) -> str:
     if mail.sender == PROGRAM:
         return mail.text
     sender = "the user" if mail.sender == USER else f"agent {mail.sender}"

@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from forkcli.kernel.budget import Budget, RequestSize
-from forkcli.kernel.table import Table
+from forkcli.kernel.process_table import ProcessTable
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import Block
 from forkcli.protocol.errors import SaveError
-from forkcli.protocol.events import Asking, Delta, DeltaKind, Reading, Retrying
+from forkcli.protocol.events import Delta, DeltaKind, PromptCounted, RequestSent, Retrying
 from forkcli.protocol.records import Charge, Purpose, Usage, now
 from forkcli.providers.cache import Lease
 from forkcli.providers.history import History
@@ -42,7 +42,7 @@ class Answer:
 
 
 class ModelCaller:
-    def __init__(self, journal: Journal, routes: Routes, budget: Budget, table: Table) -> None:
+    def __init__(self, journal: Journal, routes: Routes, budget: Budget, table: ProcessTable) -> None:
         self._journal, self._routes, self._budget, self._table = journal, routes, budget, table
 
     async def ask(self, agent: Agent, history: History, purpose: Purpose = "turn", *, greedy: bool = False) -> Answer:
@@ -124,7 +124,7 @@ class ModelCaller:
             if usage.cached_share > 0.9:  # there is little left to save, so a slow start may not hold the others
                 loop.call_later(WARM_STAGGER_CAP, lease.release)
             if shown:
-                emit(Reading(agent=agent.id, usage=usage))
+                emit(PromptCounted(agent=agent.id, usage=usage))
 
         def delta(kind: DeltaKind, text: str) -> None:
             if shown:
@@ -145,7 +145,7 @@ class ModelCaller:
             timer = loop.call_later(_NOTE_COST_SECONDS, note_so_far)
             if shown:
                 self._table.mark_running(agent)
-                emit(Asking(agent=agent.id))
+                emit(RequestSent(agent=agent.id))
             try:
                 if purpose == "refresh":
                     await route.provider.warm(history, reply)

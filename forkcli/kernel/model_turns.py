@@ -3,7 +3,7 @@
 from forkcli.config import Limits
 from forkcli.kernel.compaction import Compactor
 from forkcli.kernel.model_caller import Answer, ModelCaller
-from forkcli.kernel.table import LimitError, Table
+from forkcli.kernel.process_table import LimitError, ProcessTable
 from forkcli.protocol import setups, wording
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import text_block
@@ -21,7 +21,7 @@ class ModelTurns:
     def __init__(
         self,
         journal: Journal,
-        table: Table,
+        table: ProcessTable,
         histories: Histories,
         caller: ModelCaller,
         compactor: Compactor,

@@ -10,7 +10,7 @@ from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import Json
 from forkcli.protocol.session import Session
 from forkcli.providers.routes import Routes
-from forkcli.store.kept import Kept
+from forkcli.store.output_files import OutputFiles
 
 BATCH_TOKENS = 25_000
 SHARE_OF_WINDOW = 0.1
@@ -20,8 +20,8 @@ _MOST_FILES = 100
 
 
 class Reports:
-    def __init__(self, session: Session, routes: Routes, kept: Kept) -> None:
-        self._session, self._routes, self._kept = session, routes, kept
+    def __init__(self, session: Session, routes: Routes, output_files: OutputFiles) -> None:
+        self._session, self._routes, self._output_files = session, routes, output_files
 
     def result(self, parent: Agent, children: Sequence[Agent]) -> Result:
         """The list that `fork`, `join` and `map` return. The children that have ended are collected by it."""
@@ -30,12 +30,14 @@ class Reports:
         share = _fair_share([len(each["message"]) for each in entries], int(tokens * CHARACTERS_PER_TOKEN))
         for each in entries:
             if len(each["message"]) > share + _LEAST_SHARE:
-                each["message"] = self._kept.shorten(each["message"], f"child-{each['id']}", share)
+                each["message"] = self._output_files.shorten(each["message"], f"child-{each['id']}", share)
             if len(files := each.get("files", ())) > _MOST_FILES:
                 each["files"] = [*files[:_MOST_FILES], f"and {len(files) - _MOST_FILES} more"]
         text = wording.report(entries)
         if len(text) > (room := int(2 * tokens * CHARACTERS_PER_TOKEN)):  # so many that even their starts overflow
-            text = self._kept.shorten("\n".join(wording.report([each]) for each in entries), "children", room // 2)
+            text = self._output_files.shorten(
+                "\n".join(wording.report([each]) for each in entries), "children", room // 2
+            )
         return Result(text, collects=tuple(child.id for child in children if not child.live))
 
 

@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 
 from forkcli.protocol.records import (
     LIVE,
-    Born,
+    AgentStarted,
     Charge,
     Exec,
     Mail,
-    MapOrder,
     Message,
     Role,
     Setup,
@@ -18,6 +17,7 @@ from forkcli.protocol.records import (
     Status,
     ToolEnd,
     Usage,
+    UserMap,
 )
 
 # With an unknown price, a budget holds in tokens: this many to the dollar, where a cache read counts a tenth.
@@ -41,13 +41,13 @@ class Bill:
 
 @dataclass(slots=True, eq=False)
 class Agent:
-    born: Born
+    start: AgentStarted
     parent: "Agent | None"
     setup: Setup
     head: Message | None
     last: Status
     job: int
-    born_rights: frozenset[str] | None  # None is every tool
+    inherited_rights: frozenset[str] | None  # None is every tool
     variables: dict[str, str]
     role: Role | None = None
     new_role: Exec | None = None  # taken, but not yet told to the model
@@ -59,8 +59,8 @@ class Agent:
     started_calls: set[str] = field(default_factory=set)  # of the round that is open
     ended_calls: dict[str, ToolEnd] = field(default_factory=dict)
     handover: Message | None = None
-    order: MapOrder | None = None
-    ended_order: MapOrder | None = None  # while its tally is the latest message
+    user_map: UserMap | None = None
+    ended_map: UserMap | None = None  # while its tally is the latest message
     reworks: int = 0
     seen: ChainMap[str, str] = field(default_factory=ChainMap)
     changed: set[str] = field(default_factory=set)
@@ -75,7 +75,7 @@ class Agent:
 
     @property
     def id(self) -> str:
-        return self.born.agent
+        return self.start.agent
 
     @property
     def status(self) -> State:
@@ -92,14 +92,14 @@ class Agent:
     @property
     def rights(self) -> frozenset[str] | None:
         if self.role is None or self.role.tools is None:
-            return self.born_rights
+            return self.inherited_rights
         wanted = frozenset(self.role.tools)
-        return wanted if self.born_rights is None else wanted & self.born_rights
+        return wanted if self.inherited_rights is None else wanted & self.inherited_rights
 
     @property
     def owner(self) -> "Agent":
         """The agent whose files this one works in."""
-        return self if self.parent is None or self.born.tree else self.parent.owner
+        return self if self.parent is None or self.start.tree else self.parent.owner
 
     @property
     def unmerged(self) -> bool:

@@ -8,13 +8,13 @@ from forkcli.protocol.records import Event, Usage
 DeltaKind = Literal["text", "thinking", "call"]
 
 
-class Asking(Event, frozen=True, kw_only=True, tag="request"):
+class RequestSent(Event, frozen=True, kw_only=True, tag="request"):
     """A request goes out. Deltas from an earlier attempt are void."""
 
     agent: str
 
 
-class Reading(Event, frozen=True, kw_only=True, tag="reading"):
+class PromptCounted(Event, frozen=True, kw_only=True, tag="reading"):
     """The server has counted the prompt of the request in flight."""
 
     agent: str

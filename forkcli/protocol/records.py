@@ -116,7 +116,7 @@ class Role(Value, frozen=True):
     instructions: str = ""  # with its variables filled in
 
 
-class Terms(Value, frozen=True):
+class ForkOptions(Value, frozen=True):
     """What a fork asked of its children, besides their tasks."""
 
     background: bool = False
@@ -128,7 +128,7 @@ class Terms(Value, frozen=True):
     stages: tuple[str, ...] = ()  # a map's templates
 
 
-class Born(Event, frozen=True, kw_only=True, tag="agent"):
+class AgentStarted(Event, frozen=True, kw_only=True, tag="agent"):
     agent: str
     parent: str | None = None
     task: str = ""
@@ -136,7 +136,7 @@ class Born(Event, frozen=True, kw_only=True, tag="agent"):
     base: int | None = None  # the last message that it inherits
     keep_from: int | None = None  # in a partial fork, the first that it sees
     call: str = ""  # the parent's call that made it; empty if the user did
-    terms: Terms = Terms()
+    terms: ForkOptions = ForkOptions()
     role: Role | None = None
     variables: dict[str, str] = {}
     item: Item | None = None
@@ -201,7 +201,7 @@ class Charge(Event, frozen=True, kw_only=True, tag="charge"):
     estimated: bool = False  # forkagent was killed during the request, and this is what was known by then
 
 
-class Verdict(Value, frozen=True):
+class CheckResult(Value, frozen=True):
     """How a `check` command ended."""
 
     status: Literal["passed", "failed", "unverified"]
@@ -216,7 +216,7 @@ class Status(Event, frozen=True, kw_only=True, tag="status"):
     job: int | None = None  # on a revival: the prompt whose limits it now counts against
     files: tuple[str, ...] = ()
     conflicts: tuple[str, ...] = ()
-    check: Verdict | None = None
+    check: CheckResult | None = None
     commits: tuple[str, ...] = ()  # the subjects of an isolated child's own git commits
     claims_race: int | None = None  # it passed a race's check after this message, and is about to merge
 
@@ -249,12 +249,12 @@ class Exec(Event, frozen=True, kw_only=True, tag="exec"):
     variables: dict[str, str] = {}
 
 
-class MapOrder(Event, frozen=True, kw_only=True, tag="map"):
+class UserMap(Event, frozen=True, kw_only=True, tag="map"):
     """A map that the user started. `main` runs it without asking the model."""
 
     id: str
     items: tuple[Item, ...]
-    terms: Terms
+    terms: ForkOptions
 
 
 class Rewind(Event, frozen=True, kw_only=True, tag="rewind"):
@@ -277,6 +277,6 @@ class Snapshot(Event, frozen=True, kw_only=True, tag="snapshot"):
 
 
 Record = (
-    Header | Setup | Switch | Born | Message | ToolStart | ToolEnd | Charge | Status
-    | Mail | Arrival | Exec | MapOrder | Rewind | Snapshot
+    Header | Setup | Switch | AgentStarted | Message | ToolStart | ToolEnd | Charge | Status
+    | Mail | Arrival | Exec | UserMap | Rewind | Snapshot
 )  # fmt: skip

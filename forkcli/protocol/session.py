@@ -11,14 +11,13 @@ from forkcli.protocol.records import (
     LIVE,
     MAIN,
     USER,
+    AgentStarted,
     Arrival,
-    Born,
     Charge,
     Event,
     Exec,
     Header,
     Mail,
-    MapOrder,
     Message,
     Rewind,
     Setup,
@@ -27,6 +26,7 @@ from forkcli.protocol.records import (
     Switch,
     ToolEnd,
     ToolStart,
+    UserMap,
 )
 from forkcli.protocol.setups import BLANK
 
@@ -69,7 +69,7 @@ class Session:
         self.messages: dict[int, Message] = {}
         self.numbers: dict[int, int] = {}  # a message's place along its path, from 1
         self.jobs: defaultdict[int, Job] = defaultdict(Job)
-        self.broods: defaultdict[tuple[str, str], list[Agent]] = defaultdict(list)  # by parent and call
+        self.batches: defaultdict[tuple[str, str], list[Agent]] = defaultdict(list)  # by parent and call
         self.mail: dict[int, Mail] = {}
         self.sends: set[tuple[str, str]] = set()  # the calls whose mail is posted
         self.channels: dict[str, Channel] = {}
@@ -106,7 +106,7 @@ class Session:
         """Every message that leads to the agent's latest, oldest first."""
         return list(self.back_from(agent.head))[::-1]
 
-    def last_word(self, agent: Agent) -> Message | None:
+    def latest_message(self, agent: Agent) -> Message | None:
         """The message that decides the agent's next step. A summary decides nothing."""
         return next((message for message in self.back_from(agent.head) if message.kind != "summary"), None)
 
@@ -136,32 +136,32 @@ class Session:
     def _switch(self, switch: Switch) -> None:
         self.agents[switch.agent].setup = self.setups[switch.setup]
 
-    def _born(self, born: Born) -> None:
-        parent = None if born.parent is None else self.agents[born.parent]
-        agent = self.agents[born.agent] = Agent(
-            born=born,
+    def _agent_started(self, start: AgentStarted) -> None:
+        parent = None if start.parent is None else self.agents[start.parent]
+        agent = self.agents[start.agent] = Agent(
+            start=start,
             parent=parent,
-            setup=self.setups[born.setup],
-            head=None if born.base is None else self.messages[born.base],
-            last=Status(agent=born.agent, status="queued" if parent else "done", time=born.time),
+            setup=self.setups[start.setup],
+            head=None if start.base is None else self.messages[start.base],
+            last=Status(agent=start.agent, status="queued" if parent else "done", time=start.time),
             job=parent.job if parent else 0,
-            born_rights=parent.rights if parent else None,
-            variables=(parent.variables if parent else {}) | born.variables,
-            role=born.role,
-            tree=born.tree,
-            base=born.tree,
+            inherited_rights=parent.rights if parent else None,
+            variables=(parent.variables if parent else {}) | start.variables,
+            role=start.role,
+            tree=start.tree,
+            base=start.tree,
         )
         if parent:
-            if born.base is not None:
+            if start.base is not None:
                 # The parent goes on in a new layer, so that what it reads later does not count for this child.
                 parent.seen = parent.seen.new_child() if parent.seen.maps[0] else parent.seen
                 agent.seen = parent.seen.parents.new_child()
             parent.children.append(agent)
             parent.uncollected[agent.id] = agent
-            (siblings := self.broods[parent.id, born.call]).append(agent)
-            same_start = born.call and siblings[0] is not agent
+            (siblings := self.batches[parent.id, start.call]).append(agent)
+            same_start = start.call and siblings[0] is not agent
             agent.git_branch = siblings[0].git_branch if same_start else parent.owner.git_branch
-            if born.item is None:
+            if start.item is None:
                 self.jobs[agent.job].agents += 1
             else:
                 self.jobs[agent.job].items += 1
@@ -181,17 +181,17 @@ class Session:
         if message.kind == "reply":
             agent.turns += 1
         elif message.kind == "prompt" and agent.parent is None:
-            agent.job, agent.turns, agent.reworks, agent.order = message.id, 0, 0, None
+            agent.job, agent.turns, agent.reworks, agent.user_map = message.id, 0, 0, None
         elif message.kind in ("task", "output"):
             agent.stages_begun += 1
-            agent.ended_order, agent.order = agent.order, None
+            agent.ended_map, agent.user_map = agent.user_map, None
         elif message.kind == "notice":
             agent.new_role = None
         elif message.kind == "rework":
             agent.reworks += 1
 
     def _move(self, agent: Agent, head: Message | None) -> None:
-        agent.head, agent.handover, agent.ended_order = head, None, None
+        agent.head, agent.handover, agent.ended_map = head, None, None
         agent.started_calls.clear()
         agent.ended_calls.clear()
 
@@ -262,8 +262,8 @@ class Session:
         agent.role, agent.new_role = change.role, change
         agent.variables = agent.variables | change.variables
 
-    def _order(self, order: MapOrder) -> None:
-        self.main.order, self.main.job = order, -self.next_message_id  # a job of its own, as a prompt is
+    def _order(self, order: UserMap) -> None:
+        self.main.user_map, self.main.job = order, -self.next_message_id  # a job of its own, as a prompt is
 
     def _rewind(self, rewind: Rewind) -> None:
         agent = self.agents[rewind.agent]
@@ -299,7 +299,7 @@ _FOLDS: dict[type[Event], Any] = {
     Header: Session._header,
     Setup: Session._setup,
     Switch: Session._switch,
-    Born: Session._born,
+    AgentStarted: Session._agent_started,
     Message: Session._message,
     ToolStart: Session._tool_start,
     ToolEnd: Session._tool_end,
@@ -308,7 +308,7 @@ _FOLDS: dict[type[Event], Any] = {
     Mail: Session._mail,
     Arrival: Session._arrival,
     Exec: Session._exec,
-    MapOrder: Session._order,
+    UserMap: Session._order,
     Rewind: Session._rewind,
     Snapshot: Session._snapshot,
 }

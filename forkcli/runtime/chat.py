@@ -8,19 +8,32 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from forkcli.kernel.forks import Plan
+from forkcli.kernel.children.forks import BatchPlan
 from forkcli.kernel.kernel import Kernel
 from forkcli.kernel.tool import Call
 from forkcli.protocol.agent import Agent, Bill
 from forkcli.protocol.blocks import Block, clean, text_block
 from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.events import Listener, Note
-from forkcli.protocol.records import MAIN, USER, Exec, Item, Mail, MapOrder, Message, State, Status, Terms, Usage, now
+from forkcli.protocol.records import (
+    MAIN,
+    USER,
+    Exec,
+    ForkOptions,
+    Item,
+    Mail,
+    Message,
+    State,
+    Status,
+    Usage,
+    UserMap,
+    now,
+)
 from forkcli.providers import local
 from forkcli.runtime import timeline
 from forkcli.runtime.attachments import attachments
-from forkcli.runtime.equipment import Equipment
-from forkcli.store import index, memo
+from forkcli.runtime.toolset import Toolset
+from forkcli.store import index, resume_options
 from forkcli.tools.roles import load_role
 
 _STOPPED = "Stopped by the user."
@@ -40,15 +53,13 @@ class Outcome:
 
 
 class Chat:
-    def __init__(
-        self, kernel: Kernel, equipment: Equipment, reinstall: Callable[[], Coroutine[Any, Any, None]]
-    ) -> None:
+    def __init__(self, kernel: Kernel, toolset: Toolset, reinstall: Callable[[], Coroutine[Any, Any, None]]) -> None:
         self.kernel, self.session, self._journal = kernel, kernel.journal.session, kernel.journal
-        self._table, self._equipment, self._reinstall = kernel.table, equipment, reinstall
+        self._table, self._toolset, self._reinstall = kernel.table, toolset, reinstall
         self._earlier_charges = len(self.session.charges)
         self._preparing: asyncio.Task[None] | None = None
         self._held: list[Callable[[], None]] = []
-        kernel.machine.approvals.grant("bash", memo.recall(self.session.header.id).commands)
+        kernel.machine.approvals.grant("bash", resume_options.recall(self.session.header.id).commands)
 
     def prepare(self, work: Coroutine[Any, Any, None]) -> None:
         """Let the prompt take keys while servers start. What is said meanwhile is held until they have."""
@@ -83,19 +94,19 @@ class Chat:
 
     @property
     def unfinished(self) -> bool:
-        main, last = self.session.main, self.session.last_word(self.session.main)
+        main, last = self.session.main, self.session.latest_message(self.session.main)
         owed = last and (last.kind not in ("reply", "output") or last.cut or last.calls)
-        return not main.live and bool(owed or self.open_order or main.uncollected)
+        return not main.live and bool(owed or self.open_map or main.uncollected)
 
     @property
-    def open_order(self) -> MapOrder | None:
+    def open_map(self) -> UserMap | None:
         """The user's map, if it was cut off or has items that failed."""
         main = self.session.main
-        return main.order or (main.ended_order if self._failed_items() else None)
+        return main.user_map or (main.ended_map if self._failed_items() else None)
 
     def _failed_items(self) -> list[Agent]:
-        order = self.session.main.ended_order
-        return [item for item in self.session.broods[MAIN, order.id] if item.status == "failed"] if order else []
+        order = self.session.main.ended_map
+        return [item for item in self.session.batches[MAIN, order.id] if item.status == "failed"] if order else []
 
     def listen(self, listener: Listener) -> Callable[[], None]:
         return self._journal.listen(listener)
@@ -121,22 +132,22 @@ class Chat:
         if self._preparing:
             self._held.append(self.go_on)
         elif self.unfinished:
-            if (order := self.open_order) and not self.session.main.order:
+            if (order := self.open_map) and not self.session.main.user_map:
                 self._journal.emit(replace(order, time=now()))
                 for item in self._failed_items():
                     self._journal.emit(Status(agent=item.id, status="interrupted", reason="It is tried again."))
             self._table.start(self.session.main, resume=True)
 
-    def map(self, items: Sequence[Item], terms: Terms) -> None:
+    def map(self, items: Sequence[Item], terms: ForkOptions) -> None:
         self._settle()
-        self._journal.emit(MapOrder(id=f"map-{index.new_id()}", items=tuple(items), terms=terms))
+        self._journal.emit(UserMap(id=f"map-{index.new_id()}", items=tuple(items), terms=terms))
         self._table.start(self.session.main)
 
-    def vouch_for(self, commands: Sequence[str]) -> None:
+    def preapprove(self, commands: Sequence[str]) -> None:
         """The user typed these, so they need no approval, after a resume either."""
         if commands:
             self.kernel.machine.approvals.grant("bash", commands)
-            memo.remember(self.session.header.id, commands=tuple(commands))
+            resume_options.remember(self.session.header.id, commands=tuple(commands))
 
     def interrupt(self, everything: bool = False) -> None:
         """Stop the turn and the children that it waits for; with `everything`, background ones too."""
@@ -144,8 +155,12 @@ class Chat:
         main, process = self.session.main, self._table.processes.get(MAIN)
         if everything:
             return self._table.stop(main.subtree(), "interrupted", _STOPPED)
-        awaited = [child for child in main.uncollected.values() if child.born.call in main.started_calls or main.order]
-        awaited = [child for child in awaited if not child.born.terms.background] + (process.awaited if process else [])
+        awaited = [
+            child for child in main.uncollected.values() if child.start.call in main.started_calls or main.user_map
+        ]
+        awaited = [child for child in awaited if not child.start.terms.background] + (
+            process.awaited if process else []
+        )
         return self._table.stop(
             [main, *(each for child in awaited for each in child.subtree())], "interrupted", _STOPPED
         )
@@ -170,7 +185,7 @@ class Chat:
             await self._table.settled()
         finally:
             await self.kernel.commands.stop_background(self.session.main)
-            self.kernel.workplaces.leave(self.session.main)
+            self.kernel.workspaces.leave(self.session.main)
             self._journal.close()
 
     # Reaching into the tree
@@ -193,7 +208,9 @@ class Chat:
         main = self.session.main
         self._require_ready()
         self.kernel.forks.admit(main, 1)
-        return self.kernel.forks.bear(Call(main, ""), Plan(Terms(background=True)), "", clean(prompt)).id
+        return self.kernel.forks.start_child(
+            Call(main, ""), BatchPlan(ForkOptions(background=True)), "", clean(prompt)
+        ).id
 
     async def aside(self, question: str) -> str:
         """Ask a throwaway fork. It reads the cache, and only its bill is saved."""
@@ -209,7 +226,7 @@ class Chat:
         commands, main = self.kernel.commands, self.session.main
         done = await commands.execute(main, commands.command(main, ""), command, network=True)
         output = done.output.rstrip() + (f"\n[The command {done.ending}.]" if done.code else "")
-        self.kernel.post.notify(main, f"The user ran `{command}`:\n{output}")
+        self.kernel.mailboxes.notify(main, f"The user ran `{command}`:\n{output}")
         return output
 
     # Branches
@@ -240,7 +257,7 @@ class Chat:
 
     async def compact(self, instructions: str = "") -> None:
         self._require_idle("compact")
-        self.kernel.rounds.close(self.session.main)
+        self.kernel.tool_runner.close(self.session.main)
         if not await self.kernel.compactor.compact(self.session.main, instructions, window=self.context_window):
             raise BadInputError("There is nothing to compact yet.")
 
@@ -249,11 +266,11 @@ class Chat:
         if local.is_local(name) and not (model := local.resolve(name)).fetched():
             self._journal.emit(Note(text=f"Fetching {name}: {model.description}."))
             await local.fetch(name)
-        self._equipment.choose(name, None)
+        self._toolset.choose(name, None)
 
     def set_effort(self, level: str) -> None:
         self._require_idle("change the effort")
-        self._equipment.choose(None, level)
+        self._toolset.choose(None, level)
 
     def set_role(self, name: str | None) -> None:
         role = load_role(self.kernel.machine.folder, name, self.kernel.tools) if name else None
@@ -262,20 +279,20 @@ class Chat:
     async def reload(self) -> None:
         self._require_idle("reload")
         await self._reinstall()
-        self._equipment.reload()
+        self._toolset.reload()
 
     def rename(self, name: str) -> None:
         self._journal.amend(name=clean(" ".join(name.split()))[:100])
 
     def _settle(self) -> None:
         """Bring `main` up to date, so that the user's words come last."""
-        self.kernel.rounds.close(self.session.main)
-        self.kernel.post.deliver(self.session.main)
+        self.kernel.tool_runner.close(self.session.main)
+        self.kernel.mailboxes.deliver(self.session.main)
 
     def _mail(self, agent: Agent, text: str, attached: Sequence[Block] = ()) -> None:
-        post = self.kernel.post
-        mail = Mail(id=post.next_id(), sender=USER, to=agent.id, text=clean(text), attached=tuple(attached))
-        post.tell(agent, mail, self.session.main.job)
+        mailboxes = self.kernel.mailboxes
+        mail = Mail(id=mailboxes.next_id(), sender=USER, to=agent.id, text=clean(text), attached=tuple(attached))
+        mailboxes.tell(agent, mail, self.session.main.job)
 
     def _require_ready(self) -> None:
         if self._preparing:

@@ -102,7 +102,7 @@ def _spelling(value: object) -> str:
 
 
 @dataclass
-class Table:
+class ItemTable:
     header: list[str]
     rows: list[Row]
 
@@ -146,10 +146,10 @@ def _rows(text: str, separator: str, path: Path, certain: bool) -> list[Row]:
     return rows
 
 
-def _table(rows: list[Row], columns: set[str]) -> Table | None:
+def _table(rows: list[Row], columns: set[str]) -> ItemTable | None:
     """The header is the first row that names the columns wanted, or else the first that is as wide as most."""
     usual = Counter(len(cells) for _, cells in rows).most_common(1)[0][0] if rows else 0
     for place, (_, cells) in enumerate(rows[:_HEADER_WITHIN]):
         if columns <= set(map(key, cells)) and (len(cells) >= usual or (columns and len(cells) > 1)):
-            return Table(cells, rows[place + 1 :])
+            return ItemTable(cells, rows[place + 1 :])
     return None

@@ -20,14 +20,14 @@ from forkcli.protocol.agent import TOKENS_PER_DOLLAR
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import BadInputError, ForkagentError
 from forkcli.protocol.events import Note
-from forkcli.protocol.records import MAIN, Record, Source, Terms, WorkspaceKind
+from forkcli.protocol.records import MAIN, ForkOptions, Record, Source, WorkspaceKind
 from forkcli.protocol.session import Session
 from forkcli.providers.history import FORKING_TOOLS
 from forkcli.providers.routes import Routes, import_sdk
 from forkcli.runtime import timeline, trust
 from forkcli.runtime.chat import Chat
-from forkcli.runtime.equipment import Equipment
 from forkcli.runtime.options import Options, default_model
+from forkcli.runtime.toolset import Toolset
 from forkcli.store import branch, index, loading
 from forkcli.store.journal import Journal
 from forkcli.tools import mcp
@@ -115,7 +115,7 @@ class Runtime:
         kept = branch.messages_up_to(source, trunk, at)
         then = source.snapshots.get(kept[-1].id, "") if kept else next(iter(source.snapshots.values()), "")
         tree, warning = await self._files_for_branch(then, workspace)
-        terms = Terms(workspace=workspace, check=check and clean(check))
+        terms = ForkOptions(workspace=workspace, check=check and clean(check))
         at_that_message = source.git_branches.get(kept[-1].id, "") if kept and tree == then else ""
         git_branch = at_that_message or self.machine.original.git_branch
         journal = self._create(
@@ -126,20 +126,20 @@ class Runtime:
         if warning:
             journal.warn(warning)
         chat = await self._open(journal, told_folder=source.header.folder)
-        chat.kernel.rounds.close(chat.session.main, wording.NOT_IN_BRANCH)
+        chat.kernel.tool_runner.close(chat.session.main, wording.NOT_IN_BRANCH)
         forked = any(call["name"] in (*FORKING_TOOLS, "exec") for message in kept for call in message.calls)
         if kept and (forked or trunk.parent or trunk.role):
-            chat.kernel.post.notify(chat.session.main, wording.HAND_FORK)
+            chat.kernel.mailboxes.notify(chat.session.main, wording.HAND_FORK)
         return chat
 
-    async def equip(self, kernel: Kernel) -> None:
+    async def install_tools(self, kernel: Kernel) -> None:
         """Give this machine's tools to a kernel whose session was set up on another."""
-        await self._install(kernel, Equipment(kernel, self.settings.workspace, None))
+        await self._install(kernel, Toolset(kernel, self.settings.workspace, None))
 
-    async def _install(self, kernel: Kernel, equipment: Equipment) -> None:
+    async def _install(self, kernel: Kernel, toolset: Toolset) -> None:
         servers = self.servers(kernel.journal.warn)
         await servers.ready()
-        equipment.install([*servers.tools(kernel, kernel.journal.warn), *self._own_tools])
+        toolset.install([*servers.tools(kernel, kernel.journal.warn), *self._own_tools])
 
     async def _files_for_branch(self, then: str, workspace: WorkspaceKind) -> tuple[str, str]:
         if not then and workspace != "isolated":
@@ -172,9 +172,9 @@ class Runtime:
                 raise BadInputError("local:tiny knows only its own two tools. Set a key, or name a larger model.")
             kernel = Kernel(journal, self.routes, self.machine, self.limits, attended=options.attended)
             await self.machine.original.recover()
-            equipment = Equipment(kernel, self.settings.workspace, options.builtin_tools)
+            toolset = Toolset(kernel, self.settings.workspace, options.builtin_tools)
             usual_effort = None if main.setup.model else self.settings.effort
-            equipment.choose(chosen, options.effort, usual_effort)
+            toolset.choose(chosen, options.effort, usual_effort)
         except BaseException:
             journal.close()
             raise
@@ -185,13 +185,13 @@ class Runtime:
             if self._servers is not None:
                 await self._servers.close()
             self._servers = None
-            await self._install(kernel, equipment)
+            await self._install(kernel, toolset)
 
         async def prepare() -> None:
-            await self._install(kernel, equipment)
-            equipment.complete()
+            await self._install(kernel, toolset)
+            toolset.complete()
 
-        self._chats.append(chat := Chat(kernel, equipment, reinstall))
+        self._chats.append(chat := Chat(kernel, toolset, reinstall))
         if options.attended and self.servers(journal.warn):
             chat.prepare(prepare())
         else:
@@ -201,7 +201,9 @@ class Runtime:
     def _tell_of_place(self, kernel: Kernel, earlier_folder: str, resumed: bool) -> None:
         journal, main = kernel.journal, kernel.journal.session.main
         if earlier_folder != clean(str(self.folder)) and main.setup.system and main.setup.model != "local:tiny":
-            kernel.post.notify(main, f"The project's folder is now {self.folder}. Earlier paths were under another.")
+            kernel.mailboxes.notify(
+                main, f"The project's folder is now {self.folder}. Earlier paths were under another."
+            )
         if resumed:
             journal.amend(folder=clean(str(self.folder)), resumed=journal.session.header.source is not None)
         if self.routes.spec(main.setup.model).price is None:

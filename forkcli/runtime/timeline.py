@@ -40,12 +40,12 @@ async def plan_restoration(kernel: Kernel, head: Message | None) -> Restoration 
     """To the files as they were at a message, with the user's own edits since then kept. None without snapshots."""
     session, snapshots = kernel.journal.session, kernel.machine.snapshots
     main, moment = session.main, head.id if head else next(iter(session.snapshots), 0)
-    ours = await kernel.workplaces.snapshot(main, main.head.id if main.head else None)
+    ours = await kernel.workspaces.snapshot(main, main.head.id if main.head else None)
     if not ours or not snapshots.has(then := session.snapshots.get(moment, "")):
         return None
     since = session.file_changes[session.changes_before[moment] :]
     by_hand = [Patch(each.before, each.after) for each in since if each.owner == MAIN and each.by == USER]
-    tree, spared = await merging.go_back(kernel.workplaces.of(main), snapshots, ours, then, by_hand)
+    tree, spared = await merging.go_back(kernel.workspaces.of(main), snapshots, ours, then, by_hand)
     paths = await in_thread(snapshots.changed, ours, tree)
     warning = wording.branch_switch(session.git_branches[moment], main.git_branch)
     return Restoration(Patch(ours, tree, shown=True), tuple(map(clean, paths)), tuple(map(clean, spared)), warning)
@@ -55,8 +55,8 @@ async def go_to(kernel: Kernel, head: Message | None, *, files: bool | Restorati
     """Go on from another message. The files of the branch that is left are snapshotted first, so nothing is lost."""
     journal, main = kernel.journal, kernel.journal.session.main
     session = journal.session
-    kernel.rounds.close(main)
-    await kernel.workplaces.snapshot(main, main.head.id if main.head else None)
+    kernel.tool_runner.close(main)
+    await kernel.workspaces.snapshot(main, main.head.id if main.head else None)
     if files:
         if not (plan := files if isinstance(files, Restoration) else await plan_restoration(kernel, head)):
             raise ForkagentError("The snapshot of those files is not on this machine.")
@@ -65,7 +65,7 @@ async def go_to(kernel: Kernel, head: Message | None, *, files: bool | Restorati
     tell_of_import(kernel)
     if head and session.snapshots.get(head.id, main.tree) != main.tree:
         kept = "their own edits" if files else "the files"
-        kernel.post.notify(
+        kernel.mailboxes.notify(
             main, f"The user went back to this point and kept {kept}, so files may differ from what you saw."
         )
 
@@ -81,7 +81,7 @@ async def merge(kernel: Kernel, tip: Message) -> str:
     changed: tuple[str, ...] = ()
     if base and theirs and base != theirs:
         snapshots.require(base, theirs)
-        current = await kernel.workplaces.current(session.main)
+        current = await kernel.workspaces.current(session.main)
         if warning := wording.branch_switch(session.git_branches[tip.id], session.main.git_branch):
             await kernel.machine.approvals.require(
                 Request(session.main, "branch", (), "Merge all the same", warning=warning)
@@ -94,20 +94,20 @@ async def merge(kernel: Kernel, tip: Message) -> str:
         f"Its changes to {', '.join(changed)} are merged." if changed else "It brings no change to the files."
     )
     told = f"The user merged in another branch of this conversation. {files}"
-    kernel.post.notify(session.main, f"{told}\n\nIt was asked:\n{asked}\n\nIt concluded:\n{concluded}")
+    kernel.mailboxes.notify(session.main, f"{told}\n\nIt was asked:\n{asked}\n\nIt concluded:\n{concluded}")
     return f"The branch's conclusion goes to the model with your next prompt. {files}"
 
 
 async def diff(kernel: Kernel) -> str:
     session, snapshots = kernel.journal.session, kernel.machine.snapshots
-    current = await kernel.workplaces.current(session.main)
+    current = await kernel.workspaces.current(session.main)
     first = session.main.base or next(iter(session.snapshots.values()), current)
     snapshots.require(first)
     return clean(await in_thread(snapshots.diff, first, current))
 
 
 async def _land(kernel: Kernel, author: str, patch: Patch, failure: str) -> str:
-    [result] = await to_the_end(kernel.workplaces.land(kernel.journal.session.main, [(author, patch)]))
+    [result] = await to_the_end(kernel.workspaces.land(kernel.journal.session.main, [(author, patch)]))
     if result.conflicts:
         raise ForkagentError(clean(f"{failure}: {result.explanation}"))
     return result.tree
@@ -120,6 +120,6 @@ def tell_of_import(kernel: Kernel) -> None:
         return
     for message in session.back_from(session.main.head):
         if message.setup == setups.BLANK.id:
-            kernel.post.notify(session.main, wording.IMPORTED)
+            kernel.mailboxes.notify(session.main, wording.IMPORTED)
         if message.setup == setups.BLANK.id or (message.kind == "notice" and wording.IMPORTED in message.text):
             return

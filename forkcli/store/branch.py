@@ -11,24 +11,24 @@ from forkcli.protocol.records import (
     FORMAT,
     MAIN,
     PROGRAM,
-    Born,
+    AgentStarted,
+    ForkOptions,
     Header,
     Message,
     Record,
     Setup,
     Snapshot,
     Source,
-    Terms,
 )
 from forkcli.protocol.session import Session
 from forkcli.store import index
 
 
 def opening(
-    folder: Path, setup: Setup, source: Source | None = None, terms: Terms = Terms(), tree: str = ""
+    folder: Path, setup: Setup, source: Source | None = None, terms: ForkOptions = ForkOptions(), tree: str = ""
 ) -> list[Record]:
     header = Header(format=FORMAT, id=index.new_id(), folder=clean(str(folder)), model=setup.model, source=source)
-    return [header, setup, Born(agent=MAIN, setup=setup.id, terms=terms, tree=tree)]
+    return [header, setup, AgentStarted(agent=MAIN, setup=setup.id, terms=terms, tree=tree)]
 
 
 def messages_up_to(session: Session, agent: Agent, at: int) -> list[Message]:
@@ -43,7 +43,15 @@ def messages_up_to(session: Session, agent: Agent, at: int) -> list[Message]:
 
 
 def branch(
-    session: Session, agent: Agent, at: int, folder: Path, *, terms: Terms, batch: str, tree: str, git_branch: str = ""
+    session: Session,
+    agent: Agent,
+    at: int,
+    folder: Path,
+    *,
+    terms: ForkOptions,
+    batch: str,
+    tree: str,
+    git_branch: str = "",
 ) -> list[Record]:
     """The messages keep their numbers and content, so that the branch reads the source's cache."""
     kept = messages_up_to(session, agent, at)

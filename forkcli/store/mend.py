@@ -11,7 +11,7 @@ from forkcli.protocol import setups, wording
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import Block, result_block, text_block
 from forkcli.protocol.limits import MAX_AGENT_DEPTH
-from forkcli.protocol.records import MAIN, Born, Header, Message, Record, Switch
+from forkcli.protocol.records import MAIN, AgentStarted, Header, Message, Record, Switch
 from forkcli.protocol.session import Session
 from forkcli.store import shapes
 
@@ -35,7 +35,7 @@ class Mender:
                     raise KeyError(record.time)
                 if isinstance(record, Message):
                     self._keep(self._message(record))
-                elif isinstance(record, Born):
+                elif isinstance(record, AgentStarted):
                     self._keep(self._born(record))
                 elif not isinstance(record, Header):
                     self._keep(record)
@@ -60,10 +60,10 @@ class Mender:
     def _agent(self, name: str, setup: str, base: int | None = None) -> Agent:
         if name not in self.session.agents:
             self.faults[f"the birth of agent {name} is missing"] = None
-            self._keep(self._born(Born(agent=name, parent=_parent_of(name), setup=setup, base=base)))
+            self._keep(self._born(AgentStarted(agent=name, parent=_parent_of(name), setup=setup, base=base)))
         return self.session.agents[name]
 
-    def _born(self, born: Born) -> Born:
+    def _born(self, born: AgentStarted) -> AgentStarted:
         if not _AGENT_ID.fullmatch(born.agent) or born.agent in self.session.agents:
             raise KeyError(born.agent)
         parent, base = _parent_of(born.agent), born.base

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from forkcli.protocol.blocks import Block
 from forkcli.protocol.limits import MAX_NUMBER, check_nesting
-from forkcli.protocol.records import Charge, Mail, MapOrder, Message, Record, Setup, ToolEnd
+from forkcli.protocol.records import Charge, Mail, Message, Record, Setup, ToolEnd, UserMap
 
 _is_name = re.compile(r"[a-zA-Z0-9_-]+").fullmatch
 _NESTED = frozenset({dict, list})
@@ -30,7 +30,7 @@ def is_sound(record: Record) -> bool:
         check_nesting([*record.tools, record.thinking])
         names = {tool["name"] for tool in record.tools if _is_tool(tool)}
         return len(names) == len(record.tools)
-    return type(record) is not MapOrder or bool(record.terms.stages)
+    return type(record) is not UserMap or bool(record.terms.stages)
 
 
 def fits_reply(block: Block) -> bool:

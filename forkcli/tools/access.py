@@ -21,18 +21,21 @@ class Access:
         self._kernel, self.folder = kernel, kernel.machine.folder
         source = kernel.journal.session.header.source
         inherited = [index.state_folder(source.session) / "kept"] if source and source.session.isalnum() else []
-        self._readable = [self.folder, *(path.resolve() for path in [kernel.kept.folder, *inherited, *readable])]
+        self._readable = [
+            self.folder,
+            *(path.resolve() for path in [kernel.output_files.folder, *inherited, *readable]),
+        ]
 
     async def place(self, agent: Agent, path: str, *, writing: bool = False) -> Place:
         if "\0" in path:
             raise ToolError("A path cannot hold a NUL character.")
-        if writing and self._kernel.workplaces.read_only(agent):
+        if writing and self._kernel.workspaces.read_only(agent):
             planning = self._kernel.machine.approvals.mode == "plan"
             why = "The user has chosen plan mode" if planning else "Your workspace is read-only"
             raise ToolError(f"{why}, so no file may change. Say what you would change instead.")
         try:
             whole = self.folder / os.path.expanduser(path)  # noqa: PTH111 (the Path method raises on an unknown user)
-            return await self._kernel.workplaces.of(agent).locate(self._here(whole), writing=writing)
+            return await self._kernel.workspaces.of(agent).locate(self._here(whole), writing=writing)
         except GitError as error:
             raise ToolError(str(error)) from None
 
@@ -50,7 +53,7 @@ class Access:
         return self._is_readable(place) and (agent.rights is None or "read_file" in agent.rights)
 
     def writes_freely(self, agent: Agent, tool: str, place: Place) -> bool:
-        isolated = isinstance(self._kernel.workplaces.of(agent), Isolated)
+        isolated = isinstance(self._kernel.workspaces.of(agent), Isolated)
         return isolated or self._kernel.machine.approvals.is_allowed(self._request_to_write(agent, tool, place, ""))
 
     def _is_readable(self, place: Place) -> bool:
@@ -68,7 +71,7 @@ class Access:
 
     async def permit_writing(self, agent: Agent, tool: str, place: Place, diff: str) -> None:
         name = self.name(place)
-        if isinstance(workspace := self._kernel.workplaces.of(agent), Isolated):  # its merge is approved instead
+        if isinstance(workspace := self._kernel.workspaces.of(agent), Isolated):  # its merge is approved instead
             if await workspace.ignores(place):
                 raise ToolError(f"git ignores {name}, so a change to it in your isolated copy would never be merged.")
             return

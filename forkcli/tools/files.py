@@ -65,7 +65,7 @@ class Change:
 
 class FileTools:
     def __init__(self, kernel: Kernel, access: Access) -> None:
-        self._places, self._access = kernel.workplaces, access
+        self._workspaces, self._access = kernel.workspaces, access
         self._approved: dict[str, Change] = {}  # by agent, from the approval of its call until that runs
 
     def tools(self) -> list[Tool]:
@@ -106,12 +106,12 @@ class FileTools:
         if place != approved.place:
             return None
         name = self._access.name(place)
-        async with self._places.editing(call.agent):
+        async with self._workspaces.editing(call.agent):
             change = await self._plan(call, given, place, approved)
             if change.diff != approved.diff and not self._access.writes_freely(call.agent, _tool(given), place):
                 return None
             await in_thread(saving.save, place.real, change.after, change.before)
-            changed = self._places.claim(call.agent, (name,))
+            changed = self._workspaces.claim(call.agent, (name,))
         verb = "Edited" if isinstance(given, EditArguments) else "Wrote"
         return Result(f"{verb} {name}.", diff=change.shown, seen=change.seen, changed=changed)
 

@@ -212,7 +212,7 @@ def _tool(kernel: Kernel, server: Server, listed: "mcp.types.Tool", name: str) -
     reads_only = bool(listed.annotations and listed.annotations.read_only_hint)
 
     async def permit(call: Call, given: Json) -> None:
-        if kernel.workplaces.confined(call.agent) and not reads_only and not approvals.has_rule_for(name):
+        if kernel.workspaces.confined(call.agent) and not reads_only and not approvals.has_rule_for(name):
             raise ToolError(f"{name} acts outside your workspace and is not marked read-only, so you may not call it.")
         shown = json.dumps(given, indent=2, ensure_ascii=False)
         await approvals.require(Request(call.agent, name, (shown,), f"Call {name}", shown, offers=(name,)))
@@ -230,11 +230,11 @@ def _tool(kernel: Kernel, server: Server, listed: "mcp.types.Tool", name: str) -
 def _content(kernel: Kernel, result: "mcp.types.CallToolResult") -> str | list[Block]:
     blocks = [_block(kernel, part, bool(result.is_error)) for part in result.content[:MOST_PARTS]]
     rest = "\n".join(map(_text, result.content[MOST_PARTS:]))
-    blocks.append(text_block(kernel.kept.shorten(rest, "mcp", *_SHOWN)))
+    blocks.append(text_block(kernel.output_files.shorten(rest, "mcp", *_SHOWN)))
     blocks = [block for block in blocks if block.get("text", "image").strip()]
     if blocks or result.structured_content is None:
         return blocks or ""
-    return kernel.kept.shorten(json.dumps(result.structured_content), "mcp", *_SHOWN)
+    return kernel.output_files.shorten(json.dumps(result.structured_content), "mcp", *_SHOWN)
 
 
 def _block(kernel: Kernel, part: Any, text_only: bool) -> Block:
@@ -243,7 +243,7 @@ def _block(kernel: Kernel, part: Any, text_only: bool) -> Block:
             return image_block(base64.b64decode(part.data))
         except (ToolError, ValueError) as error:
             return text_block(f"[An image is left out. {error}]")
-    return text_block(kernel.kept.shorten(_text(part), "mcp", *_SHOWN))
+    return text_block(kernel.output_files.shorten(_text(part), "mcp", *_SHOWN))
 
 
 def _text(part: Any) -> str:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from forkcli.kernel.mail import Post
+from forkcli.kernel.mail import Mailboxes
 from forkcli.kernel.tool import Arguments, Call, Phase, Result, Tool
 
 SEND = """\
@@ -31,15 +31,15 @@ class BarrierArguments(Arguments):
     parties: Annotated[int, Meta(ge=1)]
 
 
-def message_tools(post: Post) -> list[Tool]:
+def message_tools(mailboxes: Mailboxes) -> list[Tool]:
     async def send(call: Call, given: SendArguments) -> Result:
-        return await post.send(call, str(given.to).strip(), given.message, given.size, given.close)
+        return await mailboxes.send(call, str(given.to).strip(), given.message, given.size, given.close)
 
     async def receive(call: Call, given: ReceiveArguments) -> Result:
-        return await post.receive(call.agent, given.channel, given.timeout_s)
+        return await mailboxes.receive(call.agent, given.channel, given.timeout_s)
 
     async def barrier(call: Call, given: BarrierArguments) -> Result:
-        return await post.barrier(call, given.name, given.parties)
+        return await mailboxes.barrier(call, given.name, given.parties)
 
     return [
         Tool("send", SEND, SendArguments, send, repeatable=True),

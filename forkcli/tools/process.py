@@ -6,12 +6,12 @@ from msgspec import Meta
 
 from forkcli.config import MOST_DOLLARS, Effort
 from forkcli.kernel import templates
-from forkcli.kernel.forks import Plan
+from forkcli.kernel.children.forks import BatchPlan
 from forkcli.kernel.kernel import Kernel
 from forkcli.kernel.tool import Arguments, Call, Phase, Result, Tool
 from forkcli.protocol import setups
 from forkcli.protocol.errors import BadInputError, ToolError
-from forkcli.protocol.records import Exec, Setup, Terms, WorkspaceKind
+from forkcli.protocol.records import Exec, ForkOptions, Setup, WorkspaceKind
 from forkcli.tools.roles import RoleFile, load_role
 
 FORK = """\
@@ -111,7 +111,7 @@ class ProcessTools:
         role = self._role(name) if (name := given.role or given.exec) else None
         model = given.model or (role.model if role and given.history != "all" else "")
         isolating = given.race or given.check_merged
-        terms = Terms(
+        terms = ForkOptions(
             background=given.background,
             budget_usd=given.budget_usd,
             workspace=given.workspace or ("isolated" if isolating else self._default_workspace),
@@ -120,7 +120,7 @@ class ProcessTools:
             race=given.race,
         )
         setup = self._other_setup(call.agent.setup, model, given.effort) if model or given.effort else None
-        plan = Plan(
+        plan = BatchPlan(
             terms, _prompts(given), setup, role.filled(call.agent.variables | variables) if role else None, variables
         )
         return await self._kernel.forks.fork(call, given.prompts, plan)
@@ -129,8 +129,10 @@ class ProcessTools:
         if problem := templates.problem_with(given.stages, ["item"]):
             raise ToolError(problem)
         workspace = given.workspace or self._default_workspace
-        terms = Terms(budget_usd=given.budget_usd, workspace=workspace, check=given.check, stages=tuple(given.stages))
-        return await self._kernel.maps.map(call, list(map(str, given.items)), Plan(terms, _prompts(given)))
+        terms = ForkOptions(
+            budget_usd=given.budget_usd, workspace=workspace, check=given.check, stages=tuple(given.stages)
+        )
+        return await self._kernel.maps.map(call, list(map(str, given.items)), BatchPlan(terms, _prompts(given)))
 
     async def _join(self, call: Call, given: JoinArguments) -> Result:
         ids = list(dict.fromkeys(map(str, given.ids))) if given.ids else None

@@ -58,7 +58,7 @@ class SearchTools:
         glob = given.pattern.removeprefix(f"{place.known}/")
         copy = await self._copy_in_reach(call, place) if name.startswith("/") else ("", "")
         argv = _grep(given, name, copy) if isinstance(given, GrepArguments) else _walker(*copy, "glob", name, glob)
-        command = Command(lambda: self._kernel.kept.new_file("search"))
+        command = Command(lambda: self._kernel.output_files.new_file("search"))
         done = await command.run(argv, folder, self._kernel.machine.environment, "", SECONDS)
         found = re.sub(r"(?m)^\./", "", done.output).rstrip("\n")
         if done.code > 1:

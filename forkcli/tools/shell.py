@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from forkcli.kernel.commands import Background, Commands
 from forkcli.kernel.tool import Arguments, Call, Result, Tool
-from forkcli.kernel.workplaces import Workplaces
+from forkcli.kernel.workspaces import Workspaces
 from forkcli.protocol.errors import ToolError
 
 DEFAULT_SECONDS = 120.0
@@ -34,8 +34,8 @@ class OutputArguments(Arguments):
 
 
 class ShellTools:
-    def __init__(self, places: Workplaces, commands: Commands) -> None:
-        self._places, self._commands = places, commands
+    def __init__(self, places: Workspaces, commands: Commands) -> None:
+        self._workspaces, self._commands = places, commands
         self._numbers = itertools.count(1)
 
     def tools(self) -> list[Tool]:
@@ -55,7 +55,7 @@ class ShellTools:
             name = f"job{next(self._numbers)}"
             commands.background.setdefault(agent.id, {})[name] = Background(command, task)
             return await self._output(call, OutputArguments(name, wait_s=_FIRST_OUTPUT_SECONDS))
-        async with self._places.watching(agent, given.command) as changed:
+        async with self._workspaces.watching(agent, given.command) as changed:
             done = await commands.execute(agent, command, given.command, timeout=given.timeout_s, network=given.network)
         ending = f"\n[The command {done.ending}.]" if done.code else ""
         return Result((done.output.rstrip() + ending).strip("\n"), error=bool(done.code), changed=tuple(changed))
@@ -70,7 +70,7 @@ class ShellTools:
         if not job.task.done():
             return Result(f"{job.command.take_output()}\n[{given.id} is running.]".lstrip("\n"))
         del jobs[given.id]
-        await self._places.snapshot(call.agent)
+        await self._workspaces.snapshot(call.agent)
         if job.task.cancelled():
             return Result(f"{job.command.take_output()}\n[{given.id} was stopped.]".lstrip("\n"))
         done = job.task.result()

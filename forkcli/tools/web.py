@@ -85,7 +85,7 @@ class WebTools:
         except Exception as error:  # a stranger's page or PDF can fail anywhere in a parser
             raise ToolError(f"What {url} sent cannot be read: {str(error)[:300]}") from None
         if isinstance(content, str):
-            content = await asyncio.to_thread(self._kernel.kept.shorten, content, "page", *_SHOWN)
+            content = await asyncio.to_thread(self._kernel.output_files.shorten, content, "page", *_SHOWN)
         return Result(content)
 
     async def _permit_search(self, call: Call, given: SearchArguments) -> None:

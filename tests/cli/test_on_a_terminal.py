@@ -1,7 +1,7 @@
 import pytest
 
+from tests.frontends.terminal.terminal import Terminal
 from tests.support import call
-from tests.ui.terminal import Terminal
 
 pytestmark = pytest.mark.needs("tmux")
 

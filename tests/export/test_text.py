@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 from forkcli import export
 from forkcli.export.spans import Span, spans
 from forkcli.protocol.errors import BadInputError
-from forkcli.protocol.records import Born, Status
+from forkcli.protocol.records import AgentStarted, Status
 from forkcli.protocol.session import Session
 from forkcli.store import loading
 from tests.imports.samples import SAMPLES, Imported, save
@@ -71,7 +71,7 @@ def test_the_timelines_clock_stops_while_nobody_is_alive():
 
     records = [
         became("running", 100),
-        Born(agent="1", parent="main", setup="", time=101),
+        AgentStarted(agent="1", parent="main", setup="", time=101),
         became("done", 102),
         became("done", 104, "1"),
         became("running", 9000),

@@ -12,7 +12,7 @@ from forkcli.fleet import engine, jobs, schema
 from forkcli.fleet.database import Address, DatabaseError
 from forkcli.fleet.job import Job
 from forkcli.protocol.errors import BadInputError
-from forkcli.protocol.records import Terms
+from forkcli.protocol.records import ForkOptions
 from tests.fleet.support import INITDB, PASSWORD, free_port
 
 needs_postgres = pytest.mark.needs(INITDB)
@@ -81,7 +81,7 @@ async def test_first_uses_at_once_migrate_once_and_newer_tables_are_refused(flee
 async def test_any_text_is_an_item_and_a_damaged_or_running_job_is_refused(desk, fleet):
     items = ["'); DROP TABLE forkagent.jobs; -- %s \0", {"name": "Zoë \\ {x}"}]
     async with schema.opened(fleet.url) as database, desk.chat() as chat:
-        job = await jobs.submit(database, desk.opened, chat, items, Terms(stages=("100% of {item}\0",)))
+        job = await jobs.submit(database, desk.opened, chat, items, ForkOptions(stages=("100% of {item}\0",)))
         assert [(each["id"], each["status"], each["items"]) for each in await jobs.summaries(database)] == [
             (job, "queued", 2)
         ]

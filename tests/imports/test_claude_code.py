@@ -94,7 +94,7 @@ async def test_subagents_become_children_wherever_they_are_kept(desk, load, tmp_
             assistant("end", "r", text("Done"), at=40),
         ]
     )
-    assert [(each.id, each.born.task, each.born.call, each.status) for each in read.session.main.subtree()][1:] == [
+    assert [(each.id, each.start.task, each.start.call, each.status) for each in read.session.main.subtree()][1:] == [
         ("1", "The first", "ca", "done"),
         ("1.1", "Deep", "n", "done"),
         ("2", "B", "cb", "done"),

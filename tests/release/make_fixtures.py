@@ -6,7 +6,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from forkcli.protocol.records import Terms
+from forkcli.protocol.records import ForkOptions
 from tests.release.surface import command_line, events_of_a_fork
 from tests.support import Desk, Reply, call
 
@@ -40,7 +40,7 @@ async def every_kind_of_record(desk):
     async with desk.chat(yes=True) as chat:
         for step in (
             lambda: chat.say("TASK-main"),
-            lambda: chat.map(["1"], Terms(stages=("TASK-item-{item}", "!cat"))),
+            lambda: chat.map(["1"], ForkOptions(stages=("TASK-item-{item}", "!cat"))),
             lambda: chat.say("TASK-dropped"),
         ):
             step()

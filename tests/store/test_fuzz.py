@@ -13,6 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from forkcli import config, export
+from forkcli.frontends.terminal.replay.playback import Playback
+from forkcli.frontends.terminal.views.show import show
 from forkcli.protocol import setups
 from forkcli.protocol.blocks import text_block
 from forkcli.protocol.errors import BadInputError
@@ -20,8 +22,6 @@ from forkcli.providers.anthropic.request import ENCODING
 from forkcli.providers.history import Histories
 from forkcli.store import loading, reader
 from forkcli.store.journal import Journal
-from forkcli.ui.playback import Playback
-from forkcli.ui.show import show
 from tests.imports.samples import SAMPLES
 from tests.support import rules
 

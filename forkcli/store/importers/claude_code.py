@@ -95,7 +95,7 @@ class _Walk:
         self._results: defaultdict[str, list[tuple[int, Block]]] = defaultdict(list)
         self._used: set[int] = set()  # result blocks, by identity
         self._turns: dict[str, Turn] = {}  # by their lines' uuids
-        self._kept = ""  # the first line that the latest compaction kept
+        self._output_files = ""  # the first line that the latest compaction kept
         for place, line in enumerate(tree):
             if line.get("type") == "assistant":
                 self._replies[_reply_id(line, place)].append(place)
@@ -117,7 +117,9 @@ class _Walk:
         elif attachment:
             self._losses.leave("attachment")
         elif line.get("subtype") == "compact_boundary":
-            self._kept = key(mapping(mapping(line.get("compactMetadata")).get("preservedSegment")).get("headUuid"))
+            self._output_files = key(
+                mapping(mapping(line.get("compactMetadata")).get("preservedSegment")).get("headUuid")
+            )
         self.taken.add(place)
 
     def _add(self, line: Json, kind: Kind, content: list[Block]) -> Turn:
@@ -130,7 +132,7 @@ class _Walk:
         if line.get("isMeta") and _CAVEAT.match(words(content)):
             self._losses.leave("message{s} made by the client")
         elif line.get("isCompactSummary"):
-            kept = self._turns.get(self._kept) if self._kept else None
+            kept = self._turns.get(self._output_files) if self._output_files else None
             self._add(line, "summary", content).keeps = kept
         else:
             self._add(line, "prompt" if _is_typed(content) and not line.get("isMeta") else "notice", content)

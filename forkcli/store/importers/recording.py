@@ -10,7 +10,7 @@ from forkcli.protocol.blocks import Block, clean
 from forkcli.protocol.records import (
     FORMAT,
     MAIN,
-    Born,
+    AgentStarted,
     Charge,
     Header,
     Kind,
@@ -36,7 +36,7 @@ _UNTIMED_GAP = 1.0  # seconds before a message that has no time, so that replay 
 def record(transcript: Transcript, path: Path, losses: Losses) -> tuple[Session, list[Record]]:
     blocks, ids = Blocks(losses), itertools.count(1)
     start = _start(transcript) or now() - _UNTIMED_GAP * len(transcript.turns)
-    records: list[Record] = [Born(agent=MAIN, setup=BLANK.id, time=start)]
+    records: list[Record] = [AgentStarted(agent=MAIN, setup=BLANK.id, time=start)]
     waiting = deque([_Agent(MAIN, transcript, start, ids)])
     while waiting:
         agent = waiting.popleft()
@@ -91,7 +91,7 @@ class _Agent:
                 if _start(strays[0]) > turn.time and step is not last_reply:
                     break
                 self._tick(min(_start(strays[0]), turn.time))
-                born.append(self._bear(strays.popleft(), ""))
+                born.append(self._start_item(strays.popleft(), ""))
             if step.content:
                 message = self._step(step, tuple(born), first_ids.get(turn.keeps) if turn.keeps else None)
                 first_ids |= dict.fromkeys(passed, message)
@@ -119,7 +119,7 @@ class _Agent:
 
     def _round(self, step: Step) -> None:
         born = {
-            each.id: tuple(self._bear(child, each.id) for child in self._by_call.pop(each.given_id, ()))
+            each.id: tuple(self._start_item(child, each.id) for child in self._by_call.pop(each.given_id, ()))
             for each in step.exchanges
         }
         for each in sorted(step.exchanges, key=lambda exchange: exchange.time):
@@ -128,11 +128,11 @@ class _Agent:
             self._emit(ToolEnd, call=each.id, result=each.result, diff=diff, collects=born[each.id])
         self._say("results", [each.result for each in step.exchanges])
 
-    def _bear(self, child: Transcript, call: str) -> str:
+    def _start_item(self, child: Transcript, call: str) -> str:
         name = f"{self.name}.{len(self.children) + 1}".removeprefix(f"{MAIN}.")
         task = child.title or next((words(turn.content) for turn in child.turns if turn.kind == "prompt"), "")
         self.records += [
-            Born(agent=name, parent=self.name, task=task, setup=BLANK.id, call=call, time=self._clock),
+            AgentStarted(agent=name, parent=self.name, task=task, setup=BLANK.id, call=call, time=self._clock),
             Status(agent=name, status="running", time=self._clock),
         ]
         self.children.append(_Agent(name, child, self._clock, self._ids))

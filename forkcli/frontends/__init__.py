@@ -1,0 +1,1 @@
+"""The ways to drive a session. Each sends operations and folds events."""

@@ -1,0 +1,1 @@
+"""What takes the user's keys: the editor, pickers, the pager and approval questions."""

@@ -1,0 +1,207 @@
+"""The approval question on screen. It takes keys only once it is plain that they are meant for it."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
+
+from prompt_toolkit.filters import Condition
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from rich.text import Text
+
+from forkcli.frontends.terminal.screen.lines import ACCENT, GUTTER, QUIET, WARNING, fold, hints, styled, wrap
+from forkcli.frontends.terminal.screen.text import one_line, verbatim
+from forkcli.frontends.terminal.views.calls import diff_rows
+from forkcli.frontends.terminal.views.proposals import Checklist
+from forkcli.protocol.agent import Agent
+
+if TYPE_CHECKING:
+    from forkcli.approval.queue import Approvals, Question
+
+QUIET_SECONDS = 0.6  # a question must be in view, with no key pressed, for this long
+_LABELS = {"yes": "Yes", "always": "Always allow", "no": "No", "why": "No, and say why"}
+
+
+class Questions:
+    """`typing` says whether keys now belong to something else. `explain` asks the user for a reason to refuse.
+
+    `branches` has a name for the `main` of each session, where several run side by side.
+    """
+
+    def __init__(
+        self,
+        approvals: Approvals,
+        typing: Callable[[], bool] = bool,
+        explain: Callable[[Question], None] | None = None,
+        clock: Callable[[], float] = time.monotonic,
+        branches: Mapping[Agent, str] | None = None,
+    ) -> None:
+        self._branches = branches or {}
+        self._approvals, self._typing, self._explain, self._clock = approvals, typing, explain, clock
+        self._shown: Question | None = None
+        self._printed = False  # its detail was too long for the live area, and went to scrollback
+        self._quiet_since = 0.0
+        self._choice = 0
+        self._checklist: Checklist | None = None  # where there are several children to choose among
+        self._list_height = 1
+        self._took_key = False
+        self.focused = False  # the user has moved to it, away from a draft
+
+    @property
+    def open(self) -> bool:
+        """Whether the question in view is still the one to answer."""
+        return bool(self._approvals.pending) and self._approvals.pending[0] is self._shown
+
+    @property
+    def armed(self) -> bool:
+        settled = self._clock() - self._quiet_since >= QUIET_SECONDS
+        return self.open and settled and (self.focused or not self._typing())
+
+    @property
+    def arming(self) -> bool:
+        # A little longer than the wait itself, so that a last frame shows its end.
+        return self.open and self._clock() - self._quiet_since < QUIET_SECONDS + 0.2
+
+    def after_key(self, _: object) -> None:
+        """Any key that was not for the question starts the wait again."""
+        if not self._took_key:
+            self.wait_again()
+        self._took_key = False
+
+    def wait_again(self) -> None:
+        self._quiet_since, self.focused = self._clock(), False
+
+    def focus(self) -> None:
+        self._quiet_since, self.focused, self._took_key = 0.0, True, True
+
+    def take(self, width: int, height: int) -> list[Text]:
+        """Move on to the first pending question. Returns its detail for scrollback, if it is too long to stay live."""
+        question = next(iter(self._approvals.pending), None)
+        if question is not self._shown:
+            self._shown, self._printed, self._choice = question, False, 0
+            self._checklist = Checklist(question.proposals) if question and question.proposals else None
+            self.wait_again()
+        self._list_height = max(height - 6, 2)
+        if question is None or self._printed or len(self.rows(width)) <= height:
+            return []
+        self._printed = True
+        return _barred([*self._title(question, width - GUTTER), *self._detail(question, width - GUTTER)])
+
+    def rows(self, width: int) -> list[Text]:
+        if not (question := self._shown):
+            return []
+        width -= GUTTER
+        detail = [styled("(shown in full above)", QUIET)] if self._printed else self._detail(question, width)
+        return _barred(
+            [*self._title(question, width), *detail, *self._list(question, width), *self._options(question, width)]
+        )
+
+    def _detail(self, question: Question, width: int) -> list[Text]:
+        return self._checklist.diffs(width) if self._checklist else _detail(question, width)
+
+    def _list(self, question: Question, width: int) -> list[Text]:
+        rows = wrap(question.warning, width, WARNING) if question.warning else []
+        if self._checklist and len(question.proposals) > 1:
+            rows += self._checklist.rows(width, self._list_height, active=self.armed)
+            count = styled(f"{len(self._checklist.taken)} of {len(question.proposals)} taken · ", QUIET)
+            rows += fold(count + hints(("↑↓", "move"), ("space", "take or leave"), ("a", "all or none")), width)
+        return rows
+
+    def bindings(self) -> KeyBindings:
+        bindings = KeyBindings()
+        armed = Condition(lambda: self.armed)
+
+        def pick(event: KeyPressEvent) -> None:
+            choices = self._choices()
+            index = {"y": 0, "n": choices.index("no")}.get(event.data, self._choice)
+            index = int(event.data) - 1 if event.data.isdigit() else index
+            if index < len(choices):
+                self._answer(choices[index])
+
+        def move(step: int) -> Callable[[KeyPressEvent], None]:
+            def handle(_: KeyPressEvent) -> None:
+                self._choice, self._took_key = (self._choice + step) % len(self._choices()), True
+
+            return handle
+
+        for key in ("enter", "y", "n", "1", "2", "3", "4"):
+            bindings.add(key, filter=armed)(pick)
+        for key, step in (("left", -1), ("up", -1), ("right", 1), ("down", 1)):
+            bindings.add(key, filter=armed)(move(step))
+
+        def in_list(action: Callable[[Checklist], None]) -> Callable[[KeyPressEvent], None]:
+            def handle(_: KeyPressEvent) -> None:
+                assert self._checklist
+                action(self._checklist)
+                self._took_key = True
+
+            return handle
+
+        choosing = armed & Condition(lambda: self._shown is not None and len(self._shown.proposals) > 1)
+        bindings.add("up", filter=choosing)(in_list(lambda checklist: checklist.move(-1)))
+        bindings.add("down", filter=choosing)(in_list(lambda checklist: checklist.move(1)))
+        bindings.add(" ", filter=choosing)(in_list(Checklist.toggle))
+        bindings.add("a", filter=choosing)(in_list(Checklist.toggle_all))
+        return bindings
+
+    def _choices(self) -> list[str]:
+        always = self._shown is not None and self._shown.rule is not None
+        return ["yes", *["always"] * always, "no", *["why"] * (self._explain is not None)]
+
+    def _answer(self, choice: str) -> None:
+        assert self._shown
+        self.wait_again()
+        if choice == "why" and self._explain:
+            self._explain(self._shown)
+        else:
+            taken = self._checklist.taken if self._checklist else None
+            self._approvals.answer(
+                self._shown, "yes" if choice == "yes" else "always" if choice == "always" else "no", taken=taken
+            )
+
+    def _title(self, question: Question, width: int) -> list[Text]:
+        asker = self._names(question.askers)
+        title = Text.assemble((asker, f"bold {ACCENT}"), "  ", (verbatim(question.title).replace("\n", "␊"), "bold"))
+        waiting = len(self._approvals.pending) - 1
+        return fold(title.append(f"  {waiting} more waiting" if waiting > 0 else "", QUIET), width)
+
+    def _names(self, askers: list[Agent]) -> str:
+        names = []
+        for agent in askers[:3]:
+            *_, main = agent.lineage()
+            branch = self._branches.get(main)
+            names.append(agent.id if not branch else branch if agent is main else f"{agent.id} of {branch}")
+        noun = "" if not all(agent.parent for agent in askers) else "children " if askers[1:] else "child "
+        return one_line(noun + ", ".join(names) + f" and {len(askers) - 3} more" * (len(askers) > 3))
+
+    def _options(self, question: Question, width: int) -> list[Text]:
+        armed = self.armed
+        options = []
+        for index, choice in enumerate(self._choices()):
+            rule = f" {verbatim(str(question.rule))}".replace("\n", "␊") if choice == "always" else ""
+            style = QUIET if not armed else f"reverse {ACCENT}" if index == self._choice else ""
+            options.append(styled(f" {index + 1} {_LABELS[choice]}{rule} ", style))
+        if self._typing() and not self.focused and self._explain:
+            options.append(styled(" tab to answer", WARNING))
+        rows = [options[0]]
+        for option in options[1:]:
+            if rows[-1].cell_len + option.cell_len < width:
+                rows[-1] = Text.assemble(rows[-1], " ", option)
+            else:
+                rows += fold(option, width)
+        return rows
+
+
+def _detail(question: Question, width: int) -> list[Text]:
+    if not question.detail.strip():
+        return []
+    if not question.is_diff:
+        return wrap(verbatim(question.detail), width)
+    paths = re.findall(r"^\+\+\+ b/(.*)", question.detail, re.MULTILINE)
+    return diff_rows(question.detail, width, names=len(paths) != 1 or paths[0] not in question.title)
+
+
+def _barred(rows: list[Text]) -> list[Text]:
+    return [Text(), *(styled("  ▌ ", WARNING) + row for row in rows)]

@@ -1,0 +1,1 @@
+"""How a session looks: events folded into rows of text."""

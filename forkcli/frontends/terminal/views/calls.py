@@ -1,0 +1,88 @@
+"""How a tool call, its result and a diff look."""
+
+import json
+
+from rich.text import Text
+
+from forkcli.frontends.terminal.screen import figures
+from forkcli.frontends.terminal.screen.lines import ACCENT, BAD, GOOD, QUIET, fold, hang, styled, wrap
+from forkcli.frontends.terminal.screen.text import one_line, verbatim
+from forkcli.protocol.blocks import Block, text_of
+
+RESULT_ROWS = 4
+DIFF_ROWS = 24
+
+# The arguments that say what a call is about.
+_SUBJECTS = {
+    "bash": ("command",),
+    "edit_file": ("path",),
+    "write_file": ("path",),
+    "read_file": ("path",),
+    "grep": ("pattern", "path"),
+    "glob": ("pattern", "path"),
+    "send": ("to", "message"),
+}
+
+
+def subject(call: Block) -> str:
+    """What a call is about, as one row."""
+    arguments = call.get("input")
+    if not isinstance(arguments, dict):
+        return one_line(_spelled(arguments))
+    for name, key, noun in (("fork", "prompts", "task"), ("map", "items", "item")):
+        if call["name"] == name and isinstance(arguments.get(key), list):
+            return figures.count(len(arguments[key]), noun)
+    chosen = [arguments[key] for key in _SUBJECTS.get(call["name"], ()) if key in arguments]
+    if chosen or len(arguments) == 1:
+        return one_line(" ".join(map(_spelled, chosen or arguments.values())))
+    return one_line(" ".join(f"{key}={_spelled(value)}" for key, value in arguments.items()))
+
+
+def headline(call: Block, mark: Text) -> Text:
+    return Text.assemble(mark, " ", (one_line(call["name"]), "bold"), " ", subject(call))
+
+
+def in_full(call: Block, mark: Text, width: int) -> list[Text]:
+    """The call with all of every argument."""
+    arguments = call.get("input")
+    named = arguments if isinstance(arguments, dict) else {"input": arguments}
+    if len(named) <= 1 and all(value == subject(call) for value in named.values()):
+        return fold(headline(call, mark), width)
+    rows = [Text.assemble(mark, " ", (one_line(call["name"]), "bold"))]
+    for key, value in named.items():
+        label = styled(f"  {one_line(key, 40)}: ", QUIET)
+        text = "\n".join(map(_spelled, value)) if isinstance(value, list) else _spelled(value)
+        rows += hang(label, wrap(text, width - label.cell_len))
+    return rows
+
+
+def outcome(call: Block | None, result: Block, diff: str, width: int, *, full: bool) -> list[Text]:
+    text = text_of(result.get("content") or "")
+    failed = result.get("is_error")
+    if diff and not failed:
+        rows = diff_rows(diff, width - 4, None if full else DIFF_ROWS, names=False)
+    elif call and call["name"] == "read_file" and "\n" in text.strip() and not (full or failed):
+        rows = [styled(figures.count(text.strip().count("\n") + 1, "line"), QUIET)]
+    else:
+        rows = wrap(text, width - 4, BAD if failed else QUIET, None if full else RESULT_ROWS)
+    return hang(styled("  └ ", QUIET), rows)
+
+
+def diff_rows(diff: str, width: int, limit: int | None = None, *, names: bool = True) -> list[Text]:
+    source = verbatim(diff.replace("\r\n", "\n")).rstrip("\n").expandtabs(4).split("\n")
+    if not names and len(source) > 2 and source[0].startswith("--- ") and source[1].startswith("+++ "):
+        source = source[2:]
+    rows = [row for line in source[:limit] for row in fold(styled(line, _diff_style(line)), width)]
+    if limit is not None and len(source) > limit:
+        rows.append(styled(f"… {figures.count(len(source) - limit, 'more line')}", QUIET))
+    return rows
+
+
+def _diff_style(line: str) -> str:
+    if line.startswith(("+++ ", "--- ", "diff ")):
+        return "bold"
+    return {"+": GOOD, "-": BAD, "@": f"{QUIET} {ACCENT}"}.get(line[:1], QUIET)
+
+
+def _spelled(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

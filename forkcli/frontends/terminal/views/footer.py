@@ -1,0 +1,41 @@
+"""The row under the prompt."""
+
+from rich.text import Text
+
+from forkcli.config import Mode
+from forkcli.frontends.terminal.screen import figures
+from forkcli.frontends.terminal.screen.lines import ACCENT, BAD, GOOD, GUTTER, QUIET, WARNING, styled
+from forkcli.frontends.terminal.screen.text import one_line
+from forkcli.protocol.records import MAIN
+from forkcli.protocol.session import Session
+
+MODES: dict[Mode, tuple[str, str]] = {
+    "ask": ("ask first", QUIET),
+    "edits": ("accept edits", GOOD),
+    "plan": ("plan only", ACCENT),
+    "yes": ("approve all", BAD),
+}
+CROWDED = 0.75  # of the context
+
+
+def footer(session: Session, mode: Mode, window: int) -> Text:
+    facts = [styled(*MODES[mode])]
+    if main := session.agents.get(MAIN):
+        names = [main.setup.model, main.setup.effort, main.role.name if main.role else None]
+        facts.insert(0, styled(one_line(" ".join(filter(None, names)), 40), QUIET))
+        if window and (used := context_used(session)):
+            style = WARNING if used > CROWDED * window else QUIET
+            facts.append(styled(f"{figures.share(used / window)} context", style))
+        usage, cost = session.bill.usage, session.bill.cost_usd
+        if usage.prompt_tokens:
+            facts.append(styled("cost unknown" if cost is None else figures.dollars(cost), QUIET))
+            facts.append(styled(f"{figures.share(usage.cached_share)} cached", QUIET))
+    return Text(" " * GUTTER) + styled(" · ", QUIET).join(facts)
+
+
+def context_used(session: Session) -> int:
+    """The size of main's context at its last reply; 0 if a summary has replaced that since."""
+    for message in session.back_from(session.main.head):
+        if message.tokens or message.kind == "summary":
+            return message.tokens or 0
+    return 0

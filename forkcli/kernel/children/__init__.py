@@ -1,0 +1,1 @@
+"""A child's life: its start, its stages, its check and its merge."""

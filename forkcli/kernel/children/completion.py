@@ -1,0 +1,225 @@
+"""A child's files from birth to end: its starting tree, its check, and its merge into its parent's."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Sequence
+
+from msgspec.structs import replace
+
+from forkcli.kernel import templates
+from forkcli.kernel.children.merge_review import Rejection
+from forkcli.kernel.children.merges import Merges
+from forkcli.kernel.children.races import Races
+from forkcli.kernel.commands import Commands
+from forkcli.kernel.process_table import ProcessTable
+from forkcli.kernel.workspaces import Workspaces
+from forkcli.machine import Machine
+from forkcli.protocol.agent import Agent
+from forkcli.protocol.blocks import text_block
+from forkcli.protocol.errors import ToolError
+from forkcli.protocol.records import CheckResult, ForkOptions, Status, now
+from forkcli.sandbox import bubblewrap
+from forkcli.sandbox.shell import Completed
+from forkcli.store.journal import Journal
+from forkcli.store.output_files import OutputFiles
+from forkcli.workspace.git import GitError
+from forkcli.workspace.kinds import Isolated, Workspace
+
+MOST_REWORKS = 2
+COMMAND_SECONDS = 1800.0
+_REPORTED_OUTPUT = 1500
+_ISOLATED = (
+    "You work in a private copy of the files, at the same paths. It is merged when you end. git's HEAD there is a "
+    "commit of the files that you start from, so `git diff` shows only your work. You may commit on top of it: your "
+    "parent is told the subjects. Do not amend that commit, and end with it in HEAD's history."
+)
+_ERASED = (
+    "It moved git's HEAD off the commit that it started from, so its changes could erase uncommitted work. "
+    "None was applied."
+)
+_NOT_ENFORCED = (
+    "bubblewrap does not work here, so nothing confines the commands of read-only and isolated agents. "
+    "Each needs approval, and could reach any file."
+)
+
+
+class ChildCompletion:
+    def __init__(
+        self,
+        journal: Journal,
+        table: ProcessTable,
+        machine: Machine,
+        workspaces: Workspaces,
+        commands: Commands,
+        output_files: OutputFiles,
+    ) -> None:
+        self._journal, self._table, self._machine, self._workspaces = journal, table, machine, workspaces
+        self._commands = commands
+        self.merges = Merges(machine, workspaces, output_files, self._check_combined)
+        self.races = Races(journal, table)
+        self._warned = False
+
+    async def prepare(self, parent: Agent, terms: ForkOptions, siblings: Sequence[Agent]) -> str:
+        """Approve a batch's commands before any child is paid for. Returns the tree that isolated ones start from."""
+        if terms.workspace != "shared":
+            await self.warn_if_unconfined()
+        commands = [terms.check, terms.check_merged, *(stage[1:] for stage in terms.stages if stage.startswith("!"))]
+        for command in filter(None, commands):
+            await self._commands.approve(parent, command, kind=terms.workspace, lasting=True)
+        if terms.workspace != "isolated":
+            return ""
+        tree = siblings[0].start.tree if siblings else await self._workspaces.snapshot(parent)
+        if not tree:
+            raise ToolError(f"There can be no isolated children here: {self._workspaces.no_snapshots}")
+        return tree
+
+    async def warn_if_unconfined(self) -> None:
+        if not await asyncio.to_thread(bubblewrap.works) and not self._warned:
+            self._warned = True
+            self._journal.warn(_NOT_ENFORCED)
+
+    def describe(self, child: Agent) -> str:
+        """What a child should know of its terms."""
+        terms = child.start.terms
+        said = {
+            "shared": "",
+            "read-only": "You may read files, but not change them.",
+            "isolated": _ISOLATED,
+        }[terms.workspace]
+        if (told := self._journal.session.header.folder) != str(self._machine.folder):  # on a worker
+            said = f"{said} Here the project is not at {told}, so use relative paths in commands.".strip()
+        return f"{said} When you end, this must pass: `{terms.check}`".strip() if terms.check else said
+
+    @contextlib.asynccontextmanager
+    async def workspace_for(self, agent: Agent) -> AsyncIterator[None]:
+        """An agent's whole run. `main` keeps its place between prompts, and with it its background commands."""
+        if agent.parent is None:
+            # Taken while the model reads the prompt. Tools wait for it on the workspace's lock.
+            prompt = agent.head.id if agent.head and agent.head.kind == "prompt" else None
+            snapshot = asyncio.create_task(self._workspaces.snapshot(agent, prompt))
+            try:
+                yield
+            finally:
+                await asyncio.gather(snapshot, return_exceptions=True)
+            return
+        try:
+            yield
+        finally:
+            try:
+                await self._table.stop_descendants(agent)  # some may be at work in its copy
+            finally:
+                await self._commands.stop_background(agent)
+                self._workspaces.leave(agent)
+
+    async def catch_up(self, agent: Agent) -> None:
+        """Bring a revived isolated child onto its parent's files as they are now."""
+        if agent.parent and agent.start.tree and agent.stages_begun and (notice := await self.merges.rebase(agent)):
+            self._journal.say(agent, "notice", [text_block(notice)])
+
+    async def run_for(
+        self,
+        agent: Agent,
+        shown: str,
+        line: str,
+        stdin: str,
+        variables: dict[str, str],
+        workspace: Workspace | None = None,
+    ) -> Completed:
+        """Run one of a batch's commands. It was approved as `shown`, and is asked about again after a resume."""
+        await self._commands.approve(agent, shown, kind="isolated" if workspace else "shared", lasting=True)
+        if agent.start.item is not None:
+            variables = variables | {"FORKAGENT_ITEM": templates.item_text(agent.start.item)}
+        self._table.mark_running(agent)
+        await self._journal.commit()
+        command = self._commands.command(agent, "")
+        return await self._commands.execute(
+            agent, command, line, workspace=workspace, stdin=stdin, variables=variables, timeout=COMMAND_SECONDS
+        )
+
+    async def run_stage(self, agent: Agent, shown: str, line: str, stdin: str, variables: dict[str, str]) -> Completed:
+        async with self._workspaces.watching(agent, line):
+            return await self.run_for(agent, shown, line, stdin, variables)
+
+    async def conclude(self, agent: Agent) -> Status | None:
+        """The status of an agent that has said its last word, or None if its check has sent it back to work."""
+        status, terms = Status(agent=agent.id, status="done"), agent.start.terms
+        if agent.start.tree:
+            await self._workspaces.snapshot(agent)  # before the check, whose leavings are not the child's work
+            subjects = tuple(message.partition("\n")[0] for message in agent.commits)
+            status = replace(status, files=await self.merges.changes(agent), commits=subjects)
+            if erased := await self._erased_work(agent, status.files):
+                return await self._rejected(agent, status, Rejection(_ERASED, erased))
+        if verdict := self.races.passed(agent):
+            status = replace(status, check=verdict)
+        elif terms.check:
+            done = await self.run_for(agent, terms.check, terms.check, self._journal.session.answer(agent), {})
+            status = replace(status, check=self._verdict(done, isolated=bool(agent.owner.start.tree)))
+            if done.code and not terms.race and agent.reworks < MOST_REWORKS:
+                await self._discard_check_output(agent)
+                said = f"The check `{terms.check}` {done.ending}. Mend that, then report again.\n\n{done.output}"
+                self._journal.say(agent, "rework", [text_block(said.strip())])
+                return None
+            if done.code:
+                return _ended(status, f"The check `{terms.check}` {done.ending}.")
+        if agent.parent is None:  # a hand fork never merges by itself
+            return _ended(status)
+        if terms.race and (beaten := await self.races.claim(agent, status.check)):
+            return beaten
+        merging = agent.unmerged and not self._merged_as_batch(agent)
+        if merging and (rejection := await self.merges.merge_on_exit(agent, status.check)):
+            return await self._rejected(agent, status, rejection)
+        if terms.race:
+            self.races.win(agent)
+        return _ended(status)
+
+    async def merge_batch(self, parent: Agent, siblings: Sequence[Agent]) -> None:
+        """Merge the children that were held back, to be checked or approved together."""
+        held = sorted((each for each in siblings if each.status == "done" and each.unmerged), key=lambda c: c.last.time)
+        if held:
+            rejections = await self.merges.merge(parent, {child: child.last.check for child in held})
+            for child, rejection in rejections.items():
+                self._journal.emit(await self._rejected(child, child.last, rejection))
+
+    def _merged_as_batch(self, child: Agent) -> bool:
+        parent, terms = child.parent, child.start.terms
+        assert parent
+        awaited = not terms.background and (child.start.call in parent.started_calls or parent.user_map is not None)
+        return awaited and not terms.race and (bool(terms.check_merged) or self.merges.review.may_ask(parent))
+
+    async def _check_combined(self, parent: Agent, command: str, tree: str) -> Rejection | None:
+        with contextlib.closing(Isolated(self._machine.pool, tree)) as combined:
+            done = await self.run_for(parent, command, command, "", {}, combined)
+        reason = f"With all the children's changes together, `{command}` {done.ending}. Nothing was merged."
+        return Rejection(reason, check=self._verdict(done, isolated=True)) if done.code else None
+
+    async def _rejected(self, child: Agent, status: Status, rejection: Rejection) -> Status:
+        try:
+            kept = f"Its patch is {await self.merges.keep_patch(child)}. "
+        except (GitError, OSError):  # the snapshots still hold it
+            kept = ""
+        session = self._journal.session.header.id
+        reason = f"{rejection.reason} {kept}The user can take it with `forkagent merge {session} --agent {child.id}`."
+        return _ended(replace(status, conflicts=rejection.conflicts, check=rejection.check or status.check), reason)
+
+    async def _erased_work(self, agent: Agent, files: Sequence[str]) -> tuple[str, ...]:
+        workspace = self._workspaces.of(agent)
+        abandoned = await workspace.abandoned_work() if isinstance(workspace, Isolated) else frozenset()
+        return tuple(path for path in files if path in abandoned)
+
+    async def _discard_check_output(self, agent: Agent) -> None:
+        if agent.start.tree:
+            async with (workspace := self._workspaces.of(agent)).lock:
+                await workspace.move(await workspace.snapshot(), agent.tree)
+
+    def _verdict(self, done: Completed, *, isolated: bool) -> CheckResult:
+        if done.code:
+            return CheckResult("failed", done.output[-_REPORTED_OUTPUT:])
+        if isolated and not bubblewrap.works() and self._machine.project.has_editable_install():
+            return CheckResult(
+                "unverified", "It passed, but an editable install may have made it test the parent's code."
+            )
+        return CheckResult("passed")
+
+
+def _ended(status: Status, failure: str = "") -> Status:
+    return replace(status, status="failed" if failure else "done", reason=failure, time=now())

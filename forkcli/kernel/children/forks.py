@@ -1,0 +1,152 @@
+"""fork, join and kill."""
+
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from forkcli.config import Limits
+from forkcli.kernel.children.completion import ChildCompletion
+from forkcli.kernel.process_table import ProcessTable
+from forkcli.kernel.reports import Reports
+from forkcli.kernel.tool import Call, Result
+from forkcli.kernel.tool_runner import ToolRunner
+from forkcli.protocol.agent import Agent
+from forkcli.protocol.errors import ToolError
+from forkcli.protocol.records import AgentStarted, ForkOptions, Item, Role, Setup
+from forkcli.providers.history import Histories
+from forkcli.store.journal import Journal
+
+DEFAULT_AGENTS = 200
+DEFAULT_ITEMS = 10_000
+
+
+@dataclass(frozen=True)
+class BatchPlan:
+    """What the children of one call have in common."""
+
+    terms: ForkOptions = field(default_factory=ForkOptions)
+    history: int | None = None  # how many of the latest prompts they inherit; None is all
+    setup: Setup | None = None  # None is the parent's
+    role: Role | None = None
+    variables: dict[str, str] = field(default_factory=dict)
+
+
+class Forks:
+    def __init__(
+        self,
+        journal: Journal,
+        table: ProcessTable,
+        tool_runner: ToolRunner,
+        reports: Reports,
+        completion: ChildCompletion,
+        histories: Histories,
+        limits: Limits,
+    ) -> None:
+        self._journal, self._session, self._table = journal, journal.session, table
+        self._tool_runner, self._reports, self._completion = tool_runner, reports, completion
+        self._histories, self._limits = histories, limits
+        self.admitted: Counter[int] = Counter()  # by job: items of running maps that are admitted but not yet born
+
+    async def fork(self, call: Call, prompts: Sequence[str], plan: BatchPlan) -> Result:
+        """Start a child for each prompt, and unless they are in the background, join them.
+
+        Run again after a crash, it starts only those that were not yet start.
+        """
+        parent, siblings = call.agent, self._session.batches[call.agent.id, call.id]
+        if unstarted := prompts[len(siblings) :]:
+            self.admit(parent, len(unstarted))
+            tree = await self._completion.prepare(parent, plan.terms, siblings)
+            self.admit(parent, len(unstarted))  # others may have forked meanwhile
+            for prompt in unstarted:
+                self.start_child(call, plan, tree, prompt)
+        if plan.terms.background:
+            return self._reports.result(parent, siblings)
+        await self._wait(parent, siblings)
+        await self._completion.merge_batch(parent, siblings)
+        return self._reports.result(parent, siblings)
+
+    def admit(self, parent: Agent, count: int, *, items: bool = False) -> None:
+        """Refuse, whole, a batch that would pass a limit."""
+        limits, job = self._limits, self._session.jobs[parent.job]
+        if parent.depth >= limits.max_depth:
+            raise ToolError(
+                f"The depth limit ({limits.max_depth}) is reached, so you cannot fork. Do the work yourself."
+            )
+        mapped = job.items + self.admitted[parent.job]
+        if limits.max_agents is not None:
+            most, used = limits.max_agents, job.agents + mapped
+        else:
+            most, used = (DEFAULT_ITEMS, mapped) if items else (DEFAULT_AGENTS, job.agents)
+        if used + count > most:
+            raise ToolError(
+                f"{count} more would pass the limit of {most} agents (--max-agents), which leaves room for "
+                f"{max(most - used, 0)}. No child was started. Use fewer, or do the work yourself."
+            )
+
+    def start_child(self, call: Call, plan: BatchPlan, tree: str, task: str, item: Item | None = None) -> Agent:
+        """The birth record is all that a child needs: it writes its own task message as its first step."""
+        parent = call.agent
+        base = None if plan.history == 0 else self._tool_runner.handover(parent)
+        name = f"{parent.id}." * bool(parent.parent) + str(len(parent.children) + 1)
+        self._journal.emit(
+            AgentStarted(
+                agent=name,
+                parent=parent.id,
+                task=task,
+                setup=self._journal.register(plan.setup or parent.setup),
+                base=base.id if base else None,
+                keep_from=self._first_inherited(parent, plan.history) if plan.history else None,
+                call=call.id,
+                terms=plan.terms,
+                role=plan.role,
+                variables=plan.variables,
+                item=item,
+                tree=tree,
+            )
+        )
+        self._table.start(child := self._session.agents[name])
+        return child
+
+    def _first_inherited(self, parent: Agent, prompts: int) -> int | None:
+        seen = (node.message for node in self._histories.of(parent.head, parent.setup).backwards() if node.message)
+        starts = [message.id for message in seen if message.kind in ("prompt", "task")]
+        return starts[min(prompts, len(starts)) - 1] if starts else None
+
+    async def join(self, parent: Agent, ids: Sequence[str] | None, first: bool, timeout: float | None) -> Result:
+        children = list(parent.uncollected.values()) if ids is None else [self._child(parent, name) for name in ids]
+        deadline = None if timeout is None else asyncio.get_running_loop().time() + timeout
+        with self._table.awaiting(parent, children), contextlib.suppress(TimeoutError):
+            if not first:
+                await self._wait(parent, children, deadline)
+            while children and all(child.live for child in children):
+                await self._table.sleep(parent, parent, deadline=deadline)
+        return self._reports.result(parent, children)
+
+    async def kill(self, killer: Agent, name: str) -> Result:
+        victim = self._session.agents.get(name)
+        if victim is None or victim is killer or killer not in victim.lineage():
+            raise ToolError(f"{name!r} is not one of your descendants. Your children: {_names(killer)}.")
+        doomed = [agent for agent in victim.subtree() if agent.live]
+        self._table.stop(doomed, "killed", f"Killed by {killer.id}.")
+        for agent in doomed:
+            while agent.live:
+                await self._table.sleep(killer, agent)
+        return self._reports.result(killer, [victim])
+
+    async def _wait(self, parent: Agent, children: Sequence[Agent], deadline: float | None = None) -> None:
+        while live := [child for child in children if child.live]:  # mail may revive one that had ended
+            for child in live:
+                while child.live:
+                    await self._table.sleep(parent, child, deadline=deadline)
+
+    def _child(self, parent: Agent, name: str) -> Agent:
+        child = self._session.agents.get(name)
+        if child is None or child.parent is not parent:
+            raise ToolError(f"{name!r} is not your child. Yours: {_names(parent)}.")
+        return child
+
+
+def _names(parent: Agent) -> str:
+    return ", ".join(child.id for child in parent.children[-30:]) or "none"

@@ -1,0 +1,122 @@
+"""Which children's changes may land. A yes covers the diffs that the question showed, and nothing later."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from forkcli.approval import rules
+from forkcli.approval.queue import Request
+from forkcli.kernel.workspaces import Workspaces
+from forkcli.machine import Machine
+from forkcli.protocol import wording
+from forkcli.protocol.agent import Agent
+from forkcli.protocol.blocks import clean
+from forkcli.protocol.errors import ToolError
+from forkcli.protocol.questions import Proposal
+from forkcli.protocol.records import CheckResult
+from forkcli.workspace import merging
+from forkcli.workspace.git import in_thread
+from forkcli.workspace.merging import Applied, Patch
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A child's changes, on their way in."""
+
+    child: Agent
+    check: CheckResult | None
+    tree: str  # the child's files when it made the offer
+    patch: Patch
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """Why a child's changes were not merged."""
+
+    reason: str
+    conflicts: tuple[str, ...] = ()
+    check: CheckResult | None = None  # of `check_merged`
+
+    @classmethod
+    def of_conflict(cls, result: Applied) -> "Rejection":
+        reason = (
+            "An ignored or oversized file, or a nested repository, is in the way of its changes, so none was applied."
+            if result.obstructed
+            else "Its changes conflict with yours, so none was applied. Send it a message to revive it on your files."
+        )
+        return cls(reason, tuple(map(clean, result.conflicts)))
+
+
+class MergeReview:
+    def __init__(self, machine: Machine, workspaces: Workspaces) -> None:
+        self._machine, self._workspaces, self._snapshots = machine, workspaces, machine.snapshots
+
+    def may_ask(self, parent: Agent) -> bool:
+        """Whether an ordinary edit in the project's folder needs approval."""
+        return not parent.owner.start.tree and not self._machine.approvals.is_allowed(self._request(parent, ()))
+
+    async def choose(self, parent: Agent, offers: list[Offer], rejections: dict[Agent, Rejection]) -> list[Offer]:
+        """The offers that may land, each cut down to what was approved. The others are added to `rejections`."""
+        if parent.owner.start.tree:  # the user is asked when that copy is merged
+            return offers
+        approvals, ours = self._machine.approvals, await self._workspaces.current(parent)
+        switched = {
+            each.child: wording.branch_switch(each.child.git_branch, parent.owner.git_branch) for each in offers
+        }
+        if approvals.mode == "yes" and not any(switched.values()):
+            return offers
+        free, asked, proposals = list[Offer](), list[Offer](), list[Proposal]()
+        for offer in offers:
+            [result] = await merging.combine(self._workspaces.of(parent), self._snapshots, ours, [offer.patch])
+            paths = await in_thread(self._snapshots.changed, ours, result.tree)
+            shown = replace(offer, patch=Patch(ours, result.tree, shown=True))
+            if result.conflicts:
+                rejections[offer.child] = Rejection.of_conflict(result)
+                files = await in_thread(self._snapshots.changed, offer.patch.base, offer.patch.tree)
+                proposals.append(_proposal(offer, files, conflicts=tuple(map(clean, result.conflicts))))
+            elif paths and (switched[offer.child] or not approvals.is_allowed(self._request(parent, paths))):
+                asked.append(shown)
+            else:
+                free.append(shown)
+        if not asked:
+            return free
+        warning = " ".join(dict.fromkeys(filter(None, (switched[offer.child] for offer in asked))))
+        try:
+            taken = await self._ask(parent, ours, free, asked, proposals, warning)
+            left = Rejection("The user took other children's changes, and left these. Nothing of them was merged.")
+        except ToolError as error:
+            taken, left = frozenset(), Rejection(f"{error} Nothing was merged.")
+        rejections |= {offer.child: left for offer in asked if offer.child.id not in taken}
+        return [*free, *(offer for offer in asked if offer.child.id in taken)]
+
+    async def _ask(
+        self, parent: Agent, ours: str, free: list[Offer], asked: list[Offer], blocked: list[Proposal], warning: str
+    ) -> frozenset[str]:
+        patches = [offer.patch for offer in [*free, *asked]]
+        together = await merging.combine(self._workspaces.of(parent), self._snapshots, ours, patches)
+        proposals, paths = [], list[str]()
+        for offer, result in zip(asked, together[len(free) :], strict=True):
+            paths += (files := await in_thread(self._snapshots.changed, ours, offer.patch.tree))
+            diff = clean(await in_thread(self._snapshots.diff, ours, offer.patch.tree))
+            proposals.append(_proposal(offer, files, diff=diff, clashes=tuple(map(clean, result.conflicts))))
+        names = ", ".join(offer.child.id for offer in asked[:8]) + (", …" if len(asked) > 8 else "")
+        request = replace(
+            self._request(parent, paths),
+            title=f"Merge the changes of {names}",
+            detail="".join(each.diff for each in proposals),
+            proposals=(*proposals, *blocked),
+            warning=warning,
+        )
+        return await self._machine.approvals.require(replace(request, offers=()) if warning else request)
+
+    def _request(self, parent: Agent, paths: Sequence[str]) -> Request:
+        names = tuple(rules.name_of(self._machine.project.root / path, self._machine.folder) for path in paths)
+        routine = all(map(rules.is_routine, names))
+        offers = ("edit_file",) if routine else ()
+        return Request(parent, "merge", names or ("**",), "", is_diff=True, offers=offers, routine=routine)
+
+
+def _proposal(
+    offer: Offer, files: Iterable[str], diff: str = "", conflicts: tuple[str, ...] = (), clashes: tuple[str, ...] = ()
+) -> Proposal:
+    check = offer.check.status if offer.check else ""
+    return Proposal(offer.child.id, offer.child.start.task, tuple(map(clean, files)), diff, check, conflicts, clashes)

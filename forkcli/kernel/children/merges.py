@@ -1,0 +1,144 @@
+"""Bring isolated children's changes into their parent's files."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from forkcli.kernel.children.merge_review import MergeReview, Offer, Rejection
+from forkcli.kernel.workspaces import Workspaces
+from forkcli.machine import Machine
+from forkcli.protocol.agent import Agent
+from forkcli.protocol.blocks import clean
+from forkcli.protocol.errors import ToolError
+from forkcli.protocol.records import CheckResult
+from forkcli.store.output_files import OutputFiles
+from forkcli.workspace import merging
+from forkcli.workspace.git import GitError, in_thread, to_the_end
+from forkcli.workspace.merging import Patch
+
+GATHER_SECONDS = 0.5  # children that end this close together share a question
+_SHOWN_PATCH = 20_000
+
+Rejections = dict[Agent, Rejection]
+# Runs a batch's `check_merged` on a tree, and gives the rejection if it fails.
+CombinedCheck = Callable[[Agent, str, str], Awaitable[Rejection | None]]
+
+
+@dataclass
+class _Queue:
+    """The children of one parent that have ended and wait to be merged."""
+
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    waiting: dict[Agent, CheckResult | None] = field(default_factory=dict)
+    decided: dict[Agent, Rejection | None] = field(default_factory=dict)
+
+
+class Merges:
+    def __init__(
+        self, machine: Machine, workspaces: Workspaces, output_files: OutputFiles, check_combined: CombinedCheck
+    ) -> None:
+        self._workspaces, self._output_files, self._check_combined = workspaces, output_files, check_combined
+        self._snapshots = machine.snapshots
+        self.review = MergeReview(machine, workspaces)
+        self._queues: defaultdict[Agent, _Queue] = defaultdict(_Queue)
+
+    async def changes(self, child: Agent) -> tuple[str, ...]:
+        return tuple(map(clean, await in_thread(self._snapshots.changed, *child.last_change)))
+
+    async def merge_on_exit(self, child: Agent, check: CheckResult | None) -> Rejection | None:
+        """Merge a child that is ending. Whoever has the turn also merges all the siblings that wait behind it."""
+        assert child.parent
+        queue = self._queues[child.parent]
+        queue.waiting[child] = check
+        try:
+            async with queue.turn:
+                if child not in queue.decided:
+                    if self.review.may_ask(child.parent) and not child.start.terms.race:
+                        await asyncio.sleep(GATHER_SECONDS)
+                    batch = {each: verdict for each, verdict in queue.waiting.items() if each not in queue.decided}
+                    batch = {child: check} if child.start.terms.check_merged else _without_combined_checks(batch)
+                    rejections = await self.merge(child.parent, batch, queue.waiting)
+                    queue.decided |= {each: rejections.get(each) for each in batch if each in queue.waiting}
+                return queue.decided[child]
+        finally:
+            del queue.waiting[child]
+            queue.decided.pop(child, None)
+
+    async def merge(
+        self, parent: Agent, checks: dict[Agent, CheckResult | None], wanted: Collection[Agent] | None = None
+    ) -> Rejections:
+        """Merge these children in order. Returns why each of the others was not merged.
+
+        One that leaves `wanted` meanwhile, as a child does when it is killed during the question, is not merged.
+        """
+        rejections: Rejections = {}
+        try:
+            if self._workspaces.read_only(parent):
+                raise ToolError("Its parent may not change files. Nothing was merged.")
+            self._snapshots.require(*(tree for child in checks for tree in (child.base, child.tree)))
+            offers = [Offer(child, check, child.tree, Patch(child.base, child.tree)) for child, check in checks.items()]
+            offers = await self._vet(parent, offers, rejections)
+            if offers := [offer for offer in offers if wanted is None or offer.child in wanted]:
+                await to_the_end(self._land(parent, offers, rejections))
+        except (ToolError, GitError) as error:
+            rejections |= {
+                child: Rejection(str(error)) for child in checks if child.unmerged and child not in rejections
+            }
+        return rejections
+
+    async def _vet(self, parent: Agent, offers: list[Offer], rejections: Rejections) -> list[Offer]:
+        """The offers that pass the batch's check, and that the user then takes."""
+        if not await self._passes_together(parent, offers, rejections):
+            return []
+        taken = await self.review.choose(parent, offers, rejections)
+        checked = len(taken) == len(offers) or await self._passes_together(parent, taken, rejections)
+        return taken if checked else []
+
+    async def _passes_together(self, parent: Agent, offers: Sequence[Offer], rejections: Rejections) -> bool:
+        if not (command := next(filter(None, (offer.child.start.terms.check_merged for offer in offers)), None)):
+            return True
+        ours, patches = await self._workspaces.current(parent), [offer.patch for offer in offers]
+        combined = (await merging.combine(self._workspaces.of(parent), self._snapshots, ours, patches))[-1].tree
+        if combined != ours and (failure := await self._check_combined(parent, command, combined)):
+            rejections |= {offer.child: failure for offer in offers}
+            return False
+        return True
+
+    async def _land(self, parent: Agent, offers: Sequence[Offer], rejections: Rejections) -> None:
+        results = await self._workspaces.land(parent, [(offer.child.id, offer.patch) for offer in offers])
+        for offer, result in zip(offers, results, strict=True):
+            if result.conflicts:
+                rejections[offer.child] = Rejection.of_conflict(result)
+            else:
+                self._workspaces.record(offer.child, offer.child.tree, base=offer.tree)
+
+    async def rebase(self, child: Agent) -> str:
+        """Put the child's unmerged changes on its parent's files. Returns what to tell it of those that conflict."""
+        assert child.parent
+        self._snapshots.require(child.base, child.tree)
+        theirs, before = await self._workspaces.current(child.parent), child.tree
+        merged = await in_thread(self._snapshots.merge, child.base, theirs, before)
+        tree, notice = merged.tree, ""
+        if merged.conflicts:
+            tree = await in_thread(self._snapshots.restore, tree, merged.conflicts, theirs)
+            patch = clean(await in_thread(self._snapshots.diff, child.base, before, merged.conflicts))
+            notice = clean(
+                f"You now have your parent's latest files. Your changes to {', '.join(merged.conflicts)} conflicted "
+                "with them and are not applied; your other changes are. Read those files again and redo this:\n\n"
+            ) + self._output_files.shorten(patch, "conflict", _SHOWN_PATCH)
+        self._workspaces.leave(child)  # its next copy has the new base as git's HEAD
+        self._workspaces.record(child, tree, base=theirs, branch=child.parent.owner.git_branch)
+        return notice
+
+    async def keep_patch(self, child: Agent) -> Path:
+        patch = await in_thread(self._snapshots.diff, child.base, child.tree, binary=True)
+        path = self._output_files.new_file(f"patch-{child.id}")
+        await in_thread(path.write_text, patch, "utf-8", "surrogateescape")
+        return path
+
+
+def _without_combined_checks(batch: dict[Agent, CheckResult | None]) -> dict[Agent, CheckResult | None]:
+    """One batch's `check_merged` must not decide for children of another."""
+    return {child: verdict for child, verdict in batch.items() if not child.start.terms.check_merged}

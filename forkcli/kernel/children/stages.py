@@ -1,0 +1,44 @@
+"""A child's work comes in stages: one for a fork, and one for each template of a map."""
+
+from forkcli.kernel import templates
+from forkcli.kernel.children.completion import ChildCompletion
+from forkcli.protocol import wording
+from forkcli.protocol.agent import Agent
+from forkcli.protocol.blocks import text_block
+from forkcli.protocol.errors import ForkagentError
+from forkcli.store.journal import Journal
+
+
+class Stages:
+    def __init__(self, journal: Journal, completion: ChildCompletion) -> None:
+        self._journal, self._completion = journal, completion
+
+    def remain(self, agent: Agent) -> bool:
+        return agent.parent is not None and agent.stages_begun < max(len(agent.start.terms.stages), 1)
+
+    async def begin(self, agent: Agent) -> None:
+        """Tell the agent its next task, or run the next stage if that is a command."""
+        start, session = agent.start, self._journal.session
+        task = start.task
+        if start.item is not None:
+            template = start.terms.stages[agent.stages_begun]
+            previous = session.answer(agent) if agent.stages_begun else ""
+            values = templates.item_values(start.item) | ({"previous": previous} if agent.stages_begun else {})
+            if template.startswith("!"):
+                return await self._run(agent, template[1:], values, previous)
+            task = templates.fill(template, values)
+        if any(not stage.startswith("!") for stage in start.terms.stages[: agent.stages_begun]):
+            text = wording.next_stage(task)
+        else:
+            extras = [wording.role_notice(start.role) if start.role else "", self._completion.describe(agent)]
+            text = "\n\n".join(filter(None, [wording.assignment(agent.id, task), *extras]))
+        self._journal.say(agent, "task", [text_block(text)], keep_from=None if agent.stages_begun else start.keep_from)
+        return None
+
+    async def _run(self, agent: Agent, template: str, values: dict[str, str], previous: str) -> None:
+        command, environment = templates.fill_command(template, values)
+        done = await self._completion.run_stage(agent, template, command, previous, environment)
+        if done.code:
+            raise ForkagentError(f"The stage `{template}` {done.ending}:\n{done.output}".strip())
+        keep_from = None if agent.stages_begun else agent.start.keep_from
+        self._journal.say(agent, "output", [text_block(done.output.rstrip("\n"))], keep_from=keep_from)

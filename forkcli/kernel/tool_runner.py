@@ -1,0 +1,116 @@
+"""A round: one result for each call of a reply. Each is saved as it ends, so a round can be taken up at any point."""
+
+import itertools
+from collections.abc import Mapping
+from functools import partial
+
+from forkcli.kernel.process_table import ProcessTable
+from forkcli.kernel.reports import Reports
+from forkcli.kernel.tool import Call, Phase, Result, Tool
+from forkcli.protocol import setups, wording
+from forkcli.protocol.agent import Agent
+from forkcli.protocol.blocks import Block, result_block
+from forkcli.protocol.errors import ToolError
+from forkcli.protocol.records import Message, ToolEnd, ToolStart
+from forkcli.store.journal import Journal
+
+
+class ToolRunner:
+    def __init__(self, journal: Journal, table: ProcessTable, reports: Reports, tools: Mapping[str, Tool]) -> None:
+        self._journal, self._table, self._reports, self._tools = journal, table, reports, tools
+
+    async def answer(self, agent: Agent) -> None:
+        if agent.head and agent.head.setup == setups.BLANK.id:  # another program's calls, whatever their names
+            self.close(agent, wording.NOT_IN_BRANCH)
+        waiting = sorted((call for call in open_calls(agent) if call["id"] not in agent.ended_calls), key=self._phase)
+        for _, calls in itertools.groupby(waiting, key=self._parallel_group):
+            await self._table.together(agent, [partial(self._carry_out, agent, call) for call in calls])
+        self._conclude(agent)
+
+    def close(self, agent: Agent, unstarted: str = wording.NEVER_STARTED) -> None:
+        """End a round that was cut off, running nothing. Children that had finished keep their answers."""
+        for call in open_calls(agent):
+            if call["id"] in agent.ended_calls:
+                continue
+            if siblings := self._journal.session.batches.get((agent.id, call["id"])):
+                self._end(agent, call, self._reports.result(agent, siblings))
+            else:
+                started = call["id"] in agent.started_calls
+                self._end(agent, call, Result(wording.UNKNOWN_OUTCOME if started else unstarted, error=True))
+        self._conclude(agent)
+
+    def handover(self, agent: Agent) -> Message | None:
+        """The message that the agent's children go on from: in an open round, its results as children see them."""
+        if not (calls := open_calls(agent)):
+            return agent.head
+        content = tuple(self._for_children(agent, call) for call in calls)
+        if agent.handover and agent.handover.content == content:
+            return agent.handover
+        return self._journal.say(agent, "handover", content)
+
+    def _for_children(self, agent: Agent, call: Block) -> Block:
+        if self._phase(call) == Phase.FORK:
+            return result_block(call["id"], wording.FORKED)
+        end = agent.ended_calls.get(call["id"])
+        return end.result if end else result_block(call["id"], wording.PARENTS_CALL)
+
+    def _phase(self, call: Block) -> Phase:
+        return self._tools[call["name"]].phase if call["name"] in self._tools else Phase.ORDINARY
+
+    def _parallel_group(self, call: Block) -> object:
+        """Neighbouring calls with the same company run side by side."""
+        tool = self._tools.get(call["name"])
+        return tool.phase if tool and (tool.parallel or tool.phase == Phase.FORK) else call["id"]
+
+    async def _carry_out(self, agent: Agent, block: Block) -> None:
+        call = Call(agent, block["id"])
+        try:
+            tool = self._tool(agent, block["name"])
+            if call.id in agent.started_calls and not tool.repeatable:
+                raise ToolError(wording.UNKNOWN_OUTCOME)
+            arguments = tool.parse(block["input"])
+            if tool.permit:
+                await tool.permit(call, arguments)
+            self._journal.emit(ToolStart(agent=agent.id, call=call.id))
+            await self._journal.commit()
+            result = await tool.run(call, arguments)
+        except ToolError as error:
+            result = Result(str(error), error=True)
+        except OSError as error:
+            result = Result(f"{block['name']} failed: {error.strerror or error}.", error=True)
+        self._end(agent, block, result)
+        self._table.mark_running(agent)
+
+    def _tool(self, agent: Agent, name: str) -> Tool:
+        """What an agent may not do is refused here. Taking a tool off its list would cost it the cache."""
+        offered = [tool.get("name") for tool in agent.setup.tools]
+        if name not in offered:
+            raise ToolError(f"There is no tool {name!r}. Yours are: {', '.join(map(str, offered))}.")
+        if agent.rights is not None and name not in agent.rights:
+            allowed = ", ".join(sorted(agent.rights)) or "none"
+            raise ToolError(f"Your role does not allow {name}. The tools that you may use: {allowed}.")
+        if name not in self._tools:
+            raise ToolError(f"{name} is not available on this machine now.")
+        return self._tools[name]
+
+    def _end(self, agent: Agent, call: Block, result: Result) -> None:
+        self._journal.emit(
+            ToolEnd(
+                agent=agent.id,
+                call=call["id"],
+                result=result_block(call["id"], result.content, error=result.error),
+                collects=result.collects,
+                takes=result.takes,
+                diff=result.diff,
+                seen=result.seen,
+                changed=result.changed,
+            )
+        )
+
+    def _conclude(self, agent: Agent) -> None:
+        if calls := open_calls(agent):
+            self._journal.say(agent, "results", [agent.ended_calls[call["id"]].result for call in calls])
+
+
+def open_calls(agent: Agent) -> list[Block]:
+    return agent.head.calls if agent.head else []

@@ -1,0 +1,188 @@
+"""Each agent's view of the machine: its files and their snapshots."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, field
+
+from forkcli.machine import Machine
+from forkcli.protocol.agent import Agent
+from forkcli.protocol.blocks import clean
+from forkcli.protocol.errors import ToolError, describe
+from forkcli.protocol.records import USER, Snapshot, WorkspaceKind
+from forkcli.store.journal import Journal
+from forkcli.workspace import merging
+from forkcli.workspace.git import GitError, UnavailableError, in_thread, to_the_end
+from forkcli.workspace.kinds import Isolated, Workspace
+from forkcli.workspace.merging import Applied, Patch
+
+
+@dataclass(eq=False)
+class Running:
+    """A command in flight, and the files that other agents have changed meanwhile."""
+
+    agent: Agent
+    command: str
+    others: set[str] = field(default_factory=set)
+
+
+class Workspaces:
+    def __init__(self, journal: Journal, machine: Machine) -> None:
+        self._journal, self._machine = journal, machine
+        self._isolated: dict[str, Isolated] = {}
+        self._running: set[Running] = set()
+        self._unavailable = False  # the folder can have no snapshots at all
+        self.no_snapshots = ""  # why the last one failed
+        machine.original.notify = journal.warn
+
+    def of(self, agent: Agent) -> Workspace:
+        owner = agent.owner
+        if not owner.start.tree:
+            return self._machine.original
+        if owner.id not in self._isolated:
+            self._isolated[owner.id] = Isolated(
+                self._machine.pool, owner.tree, owner.base, owner.commits if owner.unmerged else ()
+            )
+        return self._isolated[owner.id]
+
+    def read_only(self, agent: Agent) -> bool:
+        inherited = any(each.start.terms.workspace == "read-only" for each in agent.lineage())
+        return inherited or self._machine.approvals.mode == "plan"
+
+    def confined(self, agent: Agent, kind: WorkspaceKind = "shared") -> bool:
+        """Whether this agent, or a child of that kind, is kept from changing the user's files."""
+        return kind != "shared" or self.read_only(agent) or bool(agent.owner.start.tree)
+
+    def leave(self, agent: Agent) -> None:
+        """Hand back the agent's copy. Its last snapshot holds its files."""
+        if isolated := self._isolated.pop(agent.id, None):
+            isolated.close()
+
+    async def snapshot(self, agent: Agent, message: int | None = None, *, by: Agent | None = None) -> str:
+        """Record the agent's files as they are now. Empty where there can be no snapshots.
+
+        What has changed in them is the work of `by`; or else of a command in flight, or of the user.
+        """
+        async with self.of(agent).lock:
+            return await self._snapshot(agent, message, by)
+
+    async def current(self, agent: Agent) -> str:
+        """As `snapshot`, for work that cannot do without one."""
+        if not (tree := await self.snapshot(agent)):
+            raise ToolError(f"There is no snapshot of the files: {self.no_snapshots}")
+        return tree
+
+    @contextlib.asynccontextmanager
+    async def editing(self, agent: Agent) -> AsyncIterator[None]:
+        """Around a write by the agent. The snapshot before it keeps the user's own edits apart from the agent's."""
+        async with self.of(agent).lock:
+            if not agent.owner.start.tree or agent is not agent.owner:
+                await self._snapshot(agent, None, None)
+            yield
+            await self._snapshot(agent, None, agent)
+
+    async def land(self, agent: Agent, patches: Sequence[tuple[str, Patch]]) -> list[Applied]:
+        """Write patches into the agent's files, and record each step under the author given with it."""
+        owner, snapshots = agent.owner, self._machine.snapshots
+        async with (workspace := self.of(agent)).lock:
+            ours, results = await merging.land(workspace, snapshots, [patch for _, patch in patches])
+            self.record(owner, ours, by=self._presumed_author(owner))
+            for (author, _), result in zip(patches, results, strict=True):
+                self.record(owner, result.tree, by=author)
+        if self._running:
+            self.claim(agent, await in_thread(snapshots.changed, ours, results[-1].tree))
+        return results
+
+    async def _snapshot(self, agent: Agent, message: int | None, by: Agent | None) -> str:
+        owner, workspace = agent.owner, self.of(agent)
+        if self._unavailable and workspace is self._machine.original:
+            return ""
+        try:
+            tree = await workspace.snapshot()
+            author = by.id if by else self._presumed_author(owner)
+            self.record(owner, tree, message, by=author, branch=workspace.git_branch, commits=workspace.commits)
+        except (GitError, OSError) as error:
+            if workspace is not self._machine.original:
+                raise ToolError(f"Your files cannot be snapshotted: {error}") from None
+            self._unavailable = isinstance(error, UnavailableError)
+            reason = describe(error) if isinstance(error, OSError) else str(error)
+            if self._unavailable:
+                self._journal.warn(f"{reason} Going on without snapshots, so without isolated children or time travel.")
+            elif not self.no_snapshots:
+                self._journal.warn(f"The files could not be snapshotted, and the next step tries again: {reason}")
+            self.no_snapshots = reason
+            return ""
+        if workspace is self._machine.original:
+            self.no_snapshots = ""
+        return tree
+
+    def _presumed_author(self, owner: Agent) -> str:
+        running = (each.agent.id for each in self._running if each.agent.owner is owner)
+        return next(running, owner.id if owner.start.tree else USER)
+
+    def record(
+        self,
+        owner: Agent,
+        tree: str,
+        message: int | None = None,
+        *,
+        base: str = "",
+        by: str = "",
+        branch: str = "",
+        commits: tuple[str, ...] | None = None,
+    ) -> None:
+        """Save whatever of these is news."""
+        branch = "" if branch == owner.git_branch else branch
+        commits = None if commits == owner.commits else commits
+        if tree != owner.tree or (base and base != owner.base) or branch or commits is not None:
+            self._machine.snapshots.pin(self._journal.session.header.id, tree)
+            self._journal.emit(
+                Snapshot(agent=owner.id, tree=tree, message=message, base=base, by=by, branch=branch, commits=commits)
+            )
+
+    def claim(self, agent: Agent, paths: tuple[str, ...]) -> tuple[str, ...]:
+        """Note that these changes are this agent's, so that no command in flight is credited with them."""
+        for running in self._running:
+            if running.agent.owner is agent.owner:
+                running.others.update(paths)
+        return tuple(map(clean, paths))
+
+    @contextlib.asynccontextmanager
+    async def watching(self, agent: Agent, line: str) -> AsyncIterator[list[str]]:
+        """Snapshot after a command, and fill the yielded list with the files that it changed.
+
+        Where children share a folder and their commands overlap, that is an inference: a file goes to the first command
+        to end, unless only another one names it.
+        """
+        changed: list[str] = []
+        if self.read_only(agent):
+            yield changed
+            return
+        own_copy = agent is agent.owner and bool(agent.start.tree)
+        # Before the command, so that what the user or a sibling has changed is not credited to it.
+        before = "" if own_copy else await self.snapshot(agent)
+        self._running.add(running := Running(agent, line))
+        try:
+            try:
+                yield changed
+            except asyncio.CancelledError:
+                if not agent.owner.start.tree:  # or a rewind would take what it left for the user's own edits
+                    await to_the_end(self.snapshot(agent, by=agent))
+                raise
+            after = await self.snapshot(agent, by=agent)
+            shares = before and after and agent is not agent.owner
+            paths = await in_thread(self._machine.snapshots.changed, before, after) if shares else ()
+        finally:
+            self._running.remove(running)
+        rivals = " ".join(each.command for each in self._running if each.agent.owner is agent.owner)
+        ours = [
+            path
+            for path in paths
+            if path not in running.others and (mentions(line, path) or not mentions(rivals, path))
+        ]
+        changed += self.claim(agent, tuple(ours))
+
+
+def mentions(command: str, path: str) -> bool:
+    return bool(re.search(rf"(?<![\w-]){re.escape(path)}(?![\w.-])", command))

@@ -1,0 +1,111 @@
+"""A session's tools and settings: made from this machine, then frozen until the user changes them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from forkcli.kernel.kernel import Kernel
+from forkcli.kernel.tool import Tool
+from forkcli.protocol import setups
+from forkcli.protocol.errors import BadInputError
+from forkcli.protocol.events import Note
+from forkcli.protocol.records import Setup, WorkspaceKind
+from forkcli.runtime import prompt
+from forkcli.tools.access import Access
+from forkcli.tools.calculate import CALCULATE
+from forkcli.tools.files import FileTools
+from forkcli.tools.messages import message_tools
+from forkcli.tools.process import ProcessTools
+from forkcli.tools.search import SearchTools
+from forkcli.tools.shell import ShellTools
+from forkcli.tools.web import WebTools
+
+
+class Toolset:
+    def __init__(self, kernel: Kernel, workspace: WorkspaceKind, offered: frozenset[str] | None) -> None:
+        self._kernel, self._journal = kernel, kernel.journal
+        access = Access(kernel, prompt.skill_folders(kernel.machine.folder))
+        self._built_in = [
+            *ProcessTools(kernel, workspace).tools(),
+            *message_tools(kernel.mailboxes),
+            *FileTools(kernel, access).tools(),
+            *SearchTools(kernel, access).tools(),
+            *ShellTools(kernel.workspaces, kernel.commands).tools(),
+            *WebTools(kernel).tools(),
+            CALCULATE,
+        ]
+        if unknown := set(offered or ()) - {tool.name for tool in self._built_in}:
+            raise BadInputError(f"There is no built-in tool {min(unknown)!r}.")
+        self._withheld = [tool for tool in self._built_in if offered is not None and tool.name not in offered]
+        self.install([])
+
+    def install(self, extra: Sequence[Tool]) -> None:
+        """What can be run. What the model is offered stays as it was saved."""
+        self._kernel.tools.clear()
+        self._kernel.tools.update((tool.name, tool) for tool in [*self._built_in, *extra])
+
+    def complete(self) -> None:
+        """Give a new or imported session its prompt and tools; tell a resumed one if they are out of date."""
+        setup = self._journal.session.main.setup
+        fresh = self._fresh(setup.model)
+        if not setup.system:
+            self._journal.switch(self._journal.session.main, setups.derive(setup, **fresh, epoch=setup.epoch + 1))
+        elif changed := _differences(setup, fresh):
+            self._journal.emit(
+                Note(text=f"The {changed} have changed since this session began. /reload takes them in.")
+            )
+
+    def reload(self) -> None:
+        setup = self._journal.session.main.setup
+        if _differences(setup, fresh := self._fresh(setup.model)):
+            self._change(fresh)
+        else:
+            self._journal.emit(Note(text="The notes and tools are as they were."))
+
+    def choose(self, model: str | None, effort: str | None, usual_effort: str | None = None) -> None:
+        setup = self._journal.session.main.setup
+        changes = self._kernel.routes.settings(model or setup.model, effort, setup.effort or usual_effort)
+        if setup.system and _is_tiny(changes["model"]) != _is_tiny(setup.model):
+            changes |= self._fresh(changes["model"])
+        if (changes["model"], changes["effort"]) != (setup.model, setup.effort):
+            self._change(changes)
+            self._journal.amend(model=changes["model"])
+
+    def _change(self, changes: dict[str, Any]) -> None:
+        """Earlier thinking is signed for the model, the prompt and the tools, though not for the effort."""
+        main = self._journal.session.main
+        before = main.setup
+        binds = any(
+            changes.get(name, getattr(before, name)) != getattr(before, name) for name in ("model", "system", "tools")
+        )
+        self._journal.switch(main, setups.derive(before, **changes, epoch=before.epoch + binds))
+        if main.head and before.system:
+            tokens = self._kernel.histories.of(main.head, main.setup).tokens
+            cost = self._kernel.routes.spec(main.setup.model).cost_of_writing(tokens)
+            price = f", about ${cost:.2f}" if cost else ""
+            self._journal.warn(
+                f"This change loses the cache: the next request sends about {tokens:,} tokens afresh{price}."
+            )
+
+    def _fresh(self, model: str) -> dict[str, Any]:
+        if _is_tiny(model):
+            from forkcli.providers.local import tiny
+
+            return {"system": tiny.SYSTEM, "tools": tiny.TOOLS}
+        tools = self._kernel.tools
+        system = prompt.system_prompt(self._kernel.machine.folder, tools, self._journal.warn)
+        return {
+            "system": system,
+            "tools": tuple(tool.definition() for tool in tools.values() if tool not in self._withheld),
+        }
+
+
+def _is_tiny(model: str) -> bool:
+    return model == "local:tiny"
+
+
+def _differences(setup: Setup, fresh: dict[str, Any]) -> str:
+    changed = {
+        "notes": prompt.instructions_in(setup.system) != prompt.instructions_in(fresh["system"]),
+        "tools": setup.tools != fresh["tools"],
+    }
+    return " and ".join(name for name in changed if changed[name])
