@@ -15,6 +15,8 @@ from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.records import WorkspaceKind
 
 DEFAULT_MODEL = "claude-opus-5-6"
+DEFAULT_AGENTS = 200
+DEFAULT_ITEMS = 10_000
 PROJECT_FOLDER = ".forkagent"
 
 T = TypeVar("T")

@@ -11,8 +11,8 @@ from forkcli.cli.flags import ModelFlags
 from forkcli.cli.output import handle, say
 from forkcli.cli.rows import Rows
 from forkcli.cli.sessions import load
-from forkcli.kernel import templates
-from forkcli.kernel.children.forks import DEFAULT_ITEMS
+from forkcli.config import DEFAULT_ITEMS
+from forkcli.protocol import templates
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.records import ForkOptions, Item, Usage, WorkspaceKind

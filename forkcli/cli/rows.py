@@ -9,12 +9,11 @@ from typing import BinaryIO
 
 import msgspec
 
-from forkcli.kernel.process_table import RESUMABLE
-from forkcli.kernel.reports import entry
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import Json
+from forkcli.protocol.child_report import entry
 from forkcli.protocol.errors import BadInputError
-from forkcli.protocol.records import MAIN, Event, Status, UserMap
+from forkcli.protocol.records import MAIN, RESUMABLE, Event, Status, UserMap
 from forkcli.protocol.session import Session
 from forkcli.runtime import Chat
 from forkcli.store import loading, private_file, resume_options

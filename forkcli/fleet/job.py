@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from forkcli.config import Limits
 from forkcli.fleet.database import Database
-from forkcli.kernel import templates
+from forkcli.protocol import templates
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.records import MAIN, AgentStarted, ForkOptions, Header, Item, Record, Snapshot, Value

@@ -8,10 +8,10 @@ from forkcli.kernel.children.stages import Stages
 from forkcli.kernel.keepalive import KeepAlive
 from forkcli.kernel.mail import Mailboxes
 from forkcli.kernel.model_turns import ModelTurns
-from forkcli.kernel.process_table import RESUMABLE, ProcessTable
+from forkcli.kernel.process_table import ProcessTable
 from forkcli.kernel.tool_runner import ToolRunner, open_calls
 from forkcli.protocol.agent import Agent
-from forkcli.protocol.records import Status
+from forkcli.protocol.records import RESUMABLE, Status
 from forkcli.protocol.session import Session
 
 

@@ -21,7 +21,6 @@ DEADLOCK = (
     "Deadlock: every live agent is waiting for another, so this call could never return. "
     "Do not repeat it; go on without it, or end and say why."
 )
-RESUMABLE: frozenset[State] = frozenset({"interrupted", "limit"})
 
 
 class LimitError(ForkagentError):

@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 
-import msgspec
-
 from forkcli.kernel.tool import Result
 from forkcli.protocol import wording
 from forkcli.protocol.agent import Agent
-from forkcli.protocol.blocks import Json
+from forkcli.protocol.child_report import entry
 from forkcli.protocol.session import Session
 from forkcli.providers.routes import Routes
 from forkcli.store.output_files import OutputFiles
@@ -39,22 +37,6 @@ class Reports:
                 "\n".join(wording.report([each]) for each in entries), "children", room // 2
             )
         return Result(text, collects=tuple(child.id for child in children if not child.live))
-
-
-def entry(session: Session, child: Agent) -> Json:
-    last = child.last
-    written = "" if child.live else "\n\n".join(filter(None, [session.answer(child), last.partial]))
-    message = f"{written}\n\n[{last.reason}]" if written and last.reason else written or last.reason
-    extras = {
-        "files": list(last.files or sorted(child.changed)),
-        "commits": list(last.commits),
-        "conflicts": list(last.conflicts),
-        "check": not child.live and last.check and msgspec.to_builtins(last.check),
-    }
-    unmerged = {"merged": False} if child.unmerged and not child.live else {}
-    return (
-        {"id": child.id, "status": child.status, "message": message} | {k: v for k, v in extras.items() if v} | unmerged
-    )
 
 
 def _fair_share(sizes: list[int], room: int) -> int:

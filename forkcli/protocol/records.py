@@ -14,6 +14,7 @@ PROGRAM = "forkagent"
 
 State = Literal["queued", "running", "waiting", "done", "failed", "killed", "interrupted", "limit"]
 LIVE: frozenset[State] = frozenset({"queued", "running", "waiting"})
+RESUMABLE: frozenset[State] = frozenset({"interrupted", "limit"})
 WorkspaceKind = Literal["shared", "read-only", "isolated"]
 Purpose = Literal["turn", "refresh", "summary", "search", "aside"]
 Item = str | dict[str, str]
@@ -121,7 +122,8 @@ class ForkOptions(Value, frozen=True):
 
     background: bool = False
     budget_usd: float | None = None
-    workspace: WorkspaceKind = "shared"
+    workspace: RESUMABLE: frozenset[State] = frozenset({"interrupted", "limit"})
+WorkspaceKind = "shared"
     check: str | None = None
     check_merged: str | None = None
     race: bool = False

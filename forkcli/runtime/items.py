@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
 
-from forkcli.kernel.templates import key
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.records import Item
+from forkcli.protocol.templates import key
 
 MOST_BYTES = 200 << 20
 _SEPARATORS = ",;\t|"

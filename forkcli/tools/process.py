@@ -5,11 +5,10 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from forkcli.config import MOST_DOLLARS, Effort
-from forkcli.kernel import templates
 from forkcli.kernel.children.forks import BatchPlan
 from forkcli.kernel.kernel import Kernel
 from forkcli.kernel.tool import Arguments, Call, Phase, Result, Tool
-from forkcli.protocol import setups
+from forkcli.protocol import setups, templates
 from forkcli.protocol.errors import BadInputError, ToolError
 from forkcli.protocol.records import Exec, ForkOptions, Setup, WorkspaceKind
 from forkcli.tools.roles import RoleFile, load_role

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from forkcli import config
-from forkcli.kernel import templates
+from forkcli.protocol import templates
 from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.records import Role
 from forkcli.tools import front_matter

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from forkcli.kernel import templates
+from forkcli.protocol import templates
 from tests.support import Reply, call, wait_for
 
 

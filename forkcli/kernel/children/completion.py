@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator, Sequence
 
 from msgspec.structs import replace
 
-from forkcli.kernel import templates
 from forkcli.kernel.children.merge_review import Rejection
 from forkcli.kernel.children.merges import Merges
 from forkcli.kernel.children.races import Races
@@ -14,6 +13,7 @@ from forkcli.kernel.commands import Commands
 from forkcli.kernel.process_table import ProcessTable
 from forkcli.kernel.workspaces import Workspaces
 from forkcli.machine import Machine
+from forkcli.protocol import templates
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import text_block
 from forkcli.protocol.errors import ToolError

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from forkcli.config import Limits
+from forkcli.config import DEFAULT_AGENTS, DEFAULT_ITEMS, Limits
 from forkcli.kernel.children.completion import ChildCompletion
 from forkcli.kernel.process_table import ProcessTable
 from forkcli.kernel.reports import Reports
@@ -17,9 +17,6 @@ from forkcli.protocol.errors import ToolError
 from forkcli.protocol.records import AgentStarted, ForkOptions, Item, Role, Setup
 from forkcli.providers.history import Histories
 from forkcli.store.journal import Journal
-
-DEFAULT_AGENTS = 200
-DEFAULT_ITEMS = 10_000
 
 
 @dataclass(frozen=True)

@@ -4,17 +4,17 @@ from collections import Counter, deque
 from collections.abc import Sequence
 
 from forkcli.config import Limits
-from forkcli.kernel import templates
 from forkcli.kernel.children.completion import ChildCompletion
 from forkcli.kernel.children.forks import BatchPlan, Forks
-from forkcli.kernel.process_table import RESUMABLE, LimitError, ProcessTable
+from forkcli.kernel.process_table import LimitError, ProcessTable
 from forkcli.kernel.reports import Reports
 from forkcli.kernel.tool import Call, Result
+from forkcli.protocol import templates
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import text_block
 from forkcli.protocol.errors import ToolError
 from forkcli.protocol.events import Progress
-from forkcli.protocol.records import Item, Status, UserMap
+from forkcli.protocol.records import RESUMABLE, Item, Status, UserMap
 from forkcli.store.journal import Journal
 
 

@@ -1,8 +1,7 @@
 """A child's work comes in stages: one for a fork, and one for each template of a map."""
 
-from forkcli.kernel import templates
 from forkcli.kernel.children.completion import ChildCompletion
-from forkcli.protocol import wording
+from forkcli.protocol import templates, wording
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import text_block
 from forkcli.protocol.errors import ForkagentError
