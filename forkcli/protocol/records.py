@@ -122,8 +122,7 @@ class ForkOptions(Value, frozen=True):
 
     background: bool = False
     budget_usd: float | None = None
-    workspace: RESUMABLE: frozenset[State] = frozenset({"interrupted", "limit"})
-WorkspaceKind = "shared"
+    workspace: WorkspaceKind = "shared"
     check: str | None = None
     check_merged: str | None = None
     race: bool = False
