@@ -27,11 +27,11 @@ MOST_DOLLARS = 1_000_000_000  # a bound also keeps out inf and nan
 Dollars = Annotated[float, Meta(ge=0, le=MOST_DOLLARS)]
 
 
-class Table(Struct, frozen=True, forbid_unknown_fields=True):
+class ConfigSection(Struct, frozen=True, forbid_unknown_fields=True):
     """A table of config.toml."""
 
 
-class Limits(Table, frozen=True):
+class Limits(ConfigSection, frozen=True):
     """For all the agents that one prompt starts."""
 
     max_depth: Annotated[int, Meta(ge=0)] = 3
@@ -41,7 +41,7 @@ class Limits(Table, frozen=True):
     budget: Dollars = 25.0
 
 
-class Price(Table, frozen=True):
+class Price(ConfigSection, frozen=True):
     """Dollars per million tokens. Cache reads and writes cost as much as input unless they are given."""
 
     input: Dollars
@@ -50,7 +50,7 @@ class Price(Table, frozen=True):
     cache_write: Dollars | None = None
 
 
-class Endpoint(Table, frozen=True):
+class Endpoint(ConfigSection, frozen=True):
     """A server that speaks Messages."""
 
     url: str = ""
@@ -62,7 +62,7 @@ class Endpoint(Table, frozen=True):
     price: Price | None = None
 
 
-class Sandbox(Table, frozen=True):
+class Sandbox(ConfigSection, frozen=True):
     """What confined commands get beyond the project and the toolchains."""
 
     paths: tuple[str, ...] = ()
@@ -74,7 +74,7 @@ class Sandbox(Table, frozen=True):
                 raise ValueError(f"each of `paths` must start with / or ~/, unlike {path!r}")
 
 
-class Config(Table, frozen=True):
+class Config(ConfigSection, frozen=True):
     model: str | None = None
     effort: Effort | None = None
     mode: Mode = "ask"
@@ -85,7 +85,7 @@ class Config(Table, frozen=True):
     endpoints: dict[str, Endpoint] = {}
 
 
-class ProjectConfig(Table, frozen=True):
+class ProjectConfig(ConfigSection, frozen=True):
     """What a project may set, once the user trusts it."""
 
     allow: tuple[str, ...] = ()
@@ -118,22 +118,22 @@ def load_project_config(folder: Path) -> ProjectConfig:
     return _load(folder / PROJECT_FOLDER / "config.toml", ProjectConfig)
 
 
-def _load(path: Path, shape: type[T]) -> T:
+def _load(path: Path, schema: type[T]) -> T:
     try:
         values = tomllib.loads(path.read_text("utf-8-sig"))
         endpoints = values.get("endpoints")
         for name, table in endpoints.items() if isinstance(endpoints, dict) else ():
             _convert(table, Endpoint, path, f"endpoints.{name}")  # the error for a whole table would not name it
-        return _convert(values, shape, path, "")
+        return _convert(values, schema, path, "")
     except (FileNotFoundError, NotADirectoryError):
-        return shape()
+        return schema()
     except (OSError, ValueError, RecursionError) as error:
         raise BadInputError(f"{path} cannot be read as TOML in UTF-8: {error}.") from None
 
 
-def _convert(values: object, shape: type[T], path: Path, table: str) -> T:
+def _convert(values: object, schema: type[T], path: Path, table: str) -> T:
     try:
-        return msgspec.convert(values, shape)
+        return msgspec.convert(values, schema)
     except msgspec.ValidationError as error:
         said = str(error) if "`$" in str(error) or not table else f"{error} - at `$`"
         raise BadInputError(f"{path}: {_explain(said.replace('`$', f'`{table}').replace('`.', '`'))}.") from None
@@ -141,7 +141,7 @@ def _convert(values: object, shape: type[T], path: Path, table: str) -> T:
 
 def _explain(error: str) -> str:
     error = error.replace("Object contains unknown field", "there is no key")
-    keys = [key for table in Table.__subclasses__() for key in table.__struct_fields__]
+    keys = [key for table in ConfigSection.__subclasses__() for key in table.__struct_fields__]
     unknown = re.match(r"there is no key `(.*?)`", error)
     close = difflib.get_close_matches(unknown[1], keys, n=1) if unknown and unknown[1] not in keys else []
     return f"{error}; the nearest is `{close[0]}`" if close else error

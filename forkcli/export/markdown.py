@@ -15,7 +15,7 @@ _PARSER = MarkdownIt("commonmark")
 
 def render(outline: Outline) -> str:
     agents = list(outline.root.subtree())
-    pieces = [f"# {_plain(outline.title)}", _plain(" · ".join(outline.facts)), _table(agents)]
+    pieces = [f"# {_escaped(outline.title)}", _escaped(" · ".join(outline.facts)), _table(agents)]
     for agent in agents:
         pieces.append(f"## Agent {agent.id}")
         if agent.parent:
@@ -24,7 +24,7 @@ def render(outline: Outline) -> str:
             pieces += _entry(entry)
         if agent.status != "done":
             pieces += [_fenced(printable(agent.last.partial))] * bool(agent.last.partial)
-            pieces.append(f"**{agent.status.capitalize()}.** {_plain(agent.last.reason)}".strip())
+            pieces.append(f"**{agent.status.capitalize()}.** {_escaped(agent.last.reason)}".strip())
     return "\n\n".join(pieces) + "\n"
 
 
@@ -34,7 +34,7 @@ def _table(agents: list[Agent]) -> str:
         usage, cost = agent.bill.usage, agent.bill.cost_usd
         counts = f"{usage.prompt_tokens:,} | {usage.cache_read_input_tokens:,} | {usage.output_tokens:,}"
         price = "unknown" if cost is None else f"${cost:.4f}"
-        rows.append(f"| {agent.id} | {agent.status} | {_plain(agent.start.task[:80])} | {counts} | {price} |")
+        rows.append(f"| {agent.id} | {agent.status} | {_escaped(agent.start.task[:80])} | {counts} | {price} |")
     return "\n".join(rows)
 
 
@@ -49,13 +49,13 @@ def _entry(entry: Entry) -> Iterator[str]:
 def _part(part: Part, *, prose: bool) -> Iterator[str]:
     match part:
         case Text():
-            yield part.text.strip("\n") if prose and _keeps_to_itself(part.text) else _fenced(part.text)
+            yield part.text.strip("\n") if prose and _is_safe_unfenced(part.text) else _fenced(part.text)
         case Thought():
-            yield f"> *Thinking:* {_plain(part.text)}"
+            yield f"> *Thinking:* {_escaped(part.text)}"
         case Image():
             yield "*(an image)*"
         case Call():
-            yield f"**Call: {_plain(part.name)}**"
+            yield f"**Call: {_escaped(part.name)}**"
             lines = [name + (":\n" if "\n" in value else ": ") + value for name, value in part.arguments]
             yield from [_fenced("\n".join(lines))] * bool(lines)
             yield from _started(part.children)
@@ -70,7 +70,7 @@ def _started(children: list[str]) -> list[str]:
     return [f"Started: {', '.join(f'agent {name}' for name in children)}."] * bool(children)
 
 
-def _keeps_to_itself(text: str) -> bool:
+def _is_safe_unfenced(text: str) -> bool:
     """Not if a viewer would run its HTML or fetch its images, or if an open fence would swallow what follows."""
     if not any(sign in text for sign in ("<", "![", "](", "]:", "```", "~~~")):
         return True
@@ -85,5 +85,5 @@ def _fenced(text: str, language: str = "") -> str:
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"
 
 
-def _plain(text: str) -> str:
+def _escaped(text: str) -> str:
     return _SPECIAL.sub(r"\\\g<0>", " ".join(printable(text).split()))

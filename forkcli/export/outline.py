@@ -87,13 +87,13 @@ class Outline:
                 if block["type"] == "tool_use":
                     parts.append(calls.setdefault(block["id"], self._call(message, block, agent, unplaced)))
                 elif block["type"] == "tool_result" and (call := calls.pop(block["tool_use_id"], None)):
-                    _answer(call, block, number)
+                    _set_result(call, block, number)
                 elif block["type"] == "thinking" and block["thinking"].strip():
                     parts.append(Thought(printable(block["thinking"])))
                 elif message.kind == "task" and block["type"] == "text":  # every child's starts with the same words
                     parts.append(Text(printable(block["text"].removeprefix(wording.assignment(message.agent, "")))))
                 else:
-                    parts += _shown([block])
+                    parts += _visible_parts([block])
             if parts:
                 entries.append(Entry(number, message.kind, message.time, parts))
         if unplaced and not entries:
@@ -112,22 +112,22 @@ class Outline:
         return messages[::-1]
 
     def _call(self, reply: Message, block: Block, agent: Agent, unplaced: dict[str, Agent]) -> Call:
-        arguments = [(printable(name), printable(_spelled(value))) for name, value in block["input"].items()]
+        arguments = [(printable(name), printable(_argument_text(value))) for name, value in block["input"].items()]
         siblings = self.session.batches.get((agent.id, block["id"]), ())
         call = Call(printable(block["name"]), arguments, children=[c.id for c in siblings if unplaced.pop(c.id, None)])
         if end := self._ends.get((reply.agent, block["id"])):
             call.diff = printable(end.diff)
-            _answer(call, end.result, 0)  # the round may have been cut off before its message
+            _set_result(call, end.result, 0)  # the round may have been cut off before its message
         return call
 
 
-def _answer(call: Call, result: Block, number: int) -> None:
+def _set_result(call: Call, result: Block, number: int) -> None:
     content = result["content"]
-    call.result = [Text(printable(content))] if isinstance(content, str) else _shown(content)
+    call.result = [Text(printable(content))] if isinstance(content, str) else _visible_parts(content)
     call.error, call.n = bool(result.get("is_error")), number
 
 
-def _shown(blocks: list[Block]) -> list[Text | Image]:
+def _visible_parts(blocks: list[Block]) -> list[Text | Image]:
     parts: list[Text | Image] = []
     for block in blocks:
         source = block["source"] if block["type"] == "image" else {}
@@ -138,7 +138,7 @@ def _shown(blocks: list[Block]) -> list[Text | Image]:
     return parts
 
 
-def _spelled(value: object) -> str:
+def _argument_text(value: object) -> str:
     if isinstance(value, str):
         return value
     line = json.dumps(value, ensure_ascii=False)

@@ -19,7 +19,7 @@ from forkcli.protocol.records import Record
 
 _ASSETS = files("forkcli.export") / "assets"
 _SCRIPTS = ("common.js", "conversation.js", "timeline.js", "search.js", "start.js")
-_LONGEST_PROSE = 200_000  # the parser's time is not linear in every input
+_MAX_MARKDOWN_LENGTH = 200_000  # the parser's time is not linear in every input
 
 
 class Prose(Part):
@@ -94,7 +94,9 @@ def _bill(bill: Bill) -> Json:
 def _with_prose(entry: Entry, markdown: MarkdownIt) -> Entry:
     if entry.kind == "reply":
         entry.parts = [
-            Prose(markdown.render(part.text)) if isinstance(part, Text) and len(part.text) < _LONGEST_PROSE else part
+            Prose(markdown.render(part.text))
+            if isinstance(part, Text) and len(part.text) < _MAX_MARKDOWN_LENGTH
+            else part
             for part in entry.parts
         ]
     return entry

@@ -19,7 +19,7 @@ class Span(NamedTuple):
 
 def spans(session: Session, records: Sequence[Record], agents: Collection[str]) -> dict[str, list[Span]]:
     """In seconds of work: stretches in which none of the agents was alive take no time."""
-    found = {agent: own for agent, own in _on_the_clock(session, records).items() if agent in agents}
+    found = {agent: own for agent, own in _wall_clock_spans(session, records).items() if agent in agents}
     starts: list[float] = []
     idle: list[float] = []  # before each stretch
     reached = 0.0
@@ -35,7 +35,7 @@ def spans(session: Session, records: Sequence[Record], agents: Collection[str]) 
     return {agent: [Span(kind, worked(start), worked(end)) for kind, start, end in own] for agent, own in found.items()}
 
 
-def _on_the_clock(session: Session, records: Sequence[Record]) -> dict[str, list[Span]]:
+def _wall_clock_spans(session: Session, records: Sequence[Record]) -> dict[str, list[Span]]:
     found: defaultdict[str, list[Span]] = defaultdict(list)
     alive: dict[str, float] = {}
     latest: dict[str, float] = {}  # each agent's last sign of life

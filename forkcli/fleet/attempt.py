@@ -10,7 +10,7 @@ from forkcli.fleet.database import Database
 from forkcli.fleet.job import RECORD, Job
 from forkcli.fleet.limits import JobBudget
 from forkcli.fleet.outbox import Claim, Outbox
-from forkcli.fleet.trees import Trees
+from forkcli.fleet.snapshot_transfer import SnapshotTransfer
 from forkcli.kernel.kernel import Kernel
 from forkcli.machine import Machine
 from forkcli.protocol.errors import ForkagentError
@@ -21,14 +21,14 @@ from forkcli.store.journal import Journal
 
 
 @dataclass
-class Bench:
+class JobContext:
     """What a worker has set up for one job, and its items share."""
 
     job: Job
     name: str  # of the items' sessions on this machine
     machine: Machine
-    trees: Trees
-    line: asyncio.Lock = field(default_factory=asyncio.Lock)
+    transfer: SnapshotTransfer
+    lease_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 class Attempt:
@@ -42,11 +42,11 @@ class Attempt:
         if kernel := self._kernel:
             kernel.table.stop(kernel.journal.session.main.subtree(), "interrupted", self.stopped)
 
-    async def run(self, bench: Bench, item: Item, stored: int, *, taken_over: bool) -> tuple[Status, str]:
+    async def run(self, context: JobContext, item: Item, stored: int, *, taken_over: bool) -> tuple[Status, str]:
         """How the item ended, and its answer. All its records are in the database by then."""
-        job, claim, name = bench.job, self.claim, str(self.claim.number)
-        self._refuse_what_cannot_run(bench)
-        session = await self._recover(bench, item, stored)
+        job, claim, name = context.job, self.claim, str(self.claim.number)
+        self._refuse_what_cannot_run(context)
+        session = await self._recover(context, item, stored)
         agent, limits = session.agents[name], job.plan.limits
         # Its last worker may have died just after the end. A failure is tried again only if the user queued it again.
         if agent.status == "done" or (taken_over and agent.status == "failed"):
@@ -60,12 +60,12 @@ class Attempt:
                 await kernel.table.sleep(session.main, session.main)
             return Status(agent=MAIN, status="interrupted")  # one that was done would be revived to collect the item
 
-        with contextlib.closing(Outbox(self._database, bench.trees, claim, session, stored)) as outbox:
+        with contextlib.closing(Outbox(self._database, context.transfer, claim, session, stored)) as outbox:
             if not stored:  # the kernel takes what is live for the remains of a crash
                 agent.last = Status(agent=name, status="interrupted")
-            budget = JobBudget(session, limits, self._database, claim, outbox, bench.line)
+            budget = JobBudget(session, limits, self._database, claim, outbox, context.lease_lock)
             journal, routes = Journal(outbox, session), self._runtime.routes
-            kernel = Kernel(journal, routes, bench.machine, limits, attended=False, budget=budget, as_main=await_item)
+            kernel = Kernel(journal, routes, context.machine, limits, attended=False, budget=budget, as_main=await_item)
             await self._runtime.install_tools(kernel)
             self._kernel = kernel
             if not self.stopped:
@@ -78,25 +78,25 @@ class Attempt:
             await journal.commit()
         return agent.last, session.answer(agent)
 
-    def _refuse_what_cannot_run(self, bench: Bench) -> None:
+    def _refuse_what_cannot_run(self, context: JobContext) -> None:
         """Before any model is paid for an item that would fail at its first command."""
-        terms, refusal = bench.job.plan.terms, bench.machine.approvals.no_commands
+        terms, refusal = context.job.plan.terms, context.machine.approvals.no_commands
         if refusal and (terms.check or any(stage.startswith("!") for stage in terms.stages)):
             raise ForkagentError(refusal)
 
-    async def _recover(self, bench: Bench, item: Item, stored: int) -> Session:
-        job, claim = bench.job, self.claim
-        header = replace(job.plan.header, id=bench.name)
-        session = job.opening(header).session
-        birth = job.birth(session.main, claim.number, item)
+    async def _recover(self, context: JobContext, item: Item, stored: int) -> Session:
+        job, claim = context.job, self.claim
+        header = replace(job.plan.header, id=context.name)
+        session = job.session_before_map(header).session
+        start_record = job.start_record(session.main, claim.number, item)
         if not stored:
-            session.apply(birth)
+            session.apply(start_record)
             return session
         rows = await self._database.rows(
             "SELECT record FROM forkagent.records WHERE job = %s AND item = %s ORDER BY seq", claim.job, claim.number
         )
-        session = job.opening(header, [birth, *(RECORD.decode(row.record) for row in rows)]).session
+        session = job.session_before_map(header, [start_record, *(RECORD.decode(row.record) for row in rows)]).session
         for agent in session.agents.values():
             for tree in (agent.tree, agent.base, agent.start.tree):
-                await bench.trees.fetch(tree)
+                await context.transfer.fetch(tree)
         return session

@@ -17,11 +17,11 @@ from forkcli.protocol.errors import BadInputError, ForkagentError
 CONNECT_SECONDS = 5
 _RETRY_SECONDS = 0.5
 # Without these, a server whose machine has vanished is waited on for a quarter of an hour.
-_LINK = {
+_CONNECTION_OPTIONS = {
     "connect_timeout": str(CONNECT_SECONDS), "keepalives_idle": "5", "keepalives_interval": "2",
     "keepalives_count": "3", "tcp_user_timeout": "15000", "client_encoding": "utf8",
 }  # fmt: skip
-_PASSING = ("08", "40", "53", "57")  # SQLSTATE classes: a broken link, a rollback, no resources, a shutdown
+_TRANSIENT = ("08", "40", "53", "57")  # SQLSTATE classes: a broken link, a rollback, no resources, a shutdown
 
 
 class DatabaseError(ForkagentError):
@@ -45,7 +45,7 @@ class Address:
         server = ":".join(filter(None, [parts.get("host"), parts.get("port")]))
         self._shown = f"{parts['dbname']} at {server or 'the local socket'}"
         user, password, name = (parts.pop(key, None) for key in ("user", "password", "dbname"))
-        self.parameters = _LINK | parts
+        self.parameters = _CONNECTION_OPTIONS | parts
         self.url = sqlalchemy.URL.create("postgresql+psycopg", user or "", password, database=name)
 
     def __str__(self) -> str:
@@ -58,9 +58,9 @@ class Address:
 class Database:
     def __init__(self, address: Address, connections: int = 1) -> None:
         self.address = address
-        self.patience = 0.0  # for how many seconds an outage is waited out
+        self.outage_seconds = 0.0  # for how many seconds an outage is waited out
         self.warn: Callable[[str], None] = lambda _: None
-        self._away = False
+        self._in_outage = False
         self._engine = create_async_engine(
             address.url,
             connect_args=address.parameters,
@@ -78,18 +78,18 @@ class Database:
                 async with self._engine.connect() as connection:
                     result = await connection.exec_driver_sql(statement, parameters)
                     rows = list(result) if result.returns_rows else []
-                self._away = False
+                self._in_outage = False
                 return rows
             except DBAPIError as error:
                 state = getattr(error.orig, "sqlstate", None)
-                passing = isinstance(error.orig, psycopg.OperationalError) and (state or "08").startswith(_PASSING)
-                if not passing:
+                transient = isinstance(error.orig, psycopg.OperationalError) and (state or "08").startswith(_TRANSIENT)
+                if not transient:
                     raise self.refusal(error) from None
                 failed_at = failed_at or time.monotonic()
-                if time.monotonic() - failed_at >= self.patience:
+                if time.monotonic() - failed_at >= self.outage_seconds:
                     raise self.unreachable(_cause(error)) from None
-                if not self._away:
-                    self._away = True
+                if not self._in_outage:
+                    self._in_outage = True
                     self.warn(f"Waiting for the database {self.address} ({_cause(error)}).")
             await asyncio.sleep(_RETRY_SECONDS)
 

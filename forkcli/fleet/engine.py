@@ -16,7 +16,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from forkcli.fleet.database import Database
 
-MOST_SLOTS = 1000
+MAX_SLOTS = 1000
 _APPLICATION, _VERSION, _SCHEMA = "forkagent", "1", "forkagent_dbos"
 _QUEUE, _WORKFLOW = "items", "item"
 _POLL_SECONDS = 0.25
@@ -97,7 +97,7 @@ class Engine:
             sys.setswitchinterval(0.0005)  # its threads wait for the interpreter after each of their many statements
             DBOS.listen_queues([_QUEUE])
             DBOS.launch()
-            await DBOS.register_queue_async(_QUEUE, worker_concurrency=MOST_SLOTS, polling_interval_sec=_POLL_SECONDS)
+            await DBOS.register_queue_async(_QUEUE, worker_concurrency=MAX_SLOTS, polling_interval_sec=_POLL_SECONDS)
         try:
             yield
         finally:
@@ -120,7 +120,7 @@ class Engine:
 
         def taken(queue_name: str) -> int:
             # In this order, a workflow that ends meanwhile is never taken off twice.
-            return running(queue_name) - sum(map(active.is_active, self._ending.copy())) + MOST_SLOTS - self.slots
+            return running(queue_name) - sum(map(active.is_active, self._ending.copy())) + MAX_SLOTS - self.slots
 
         active.count_for_queue = taken  # type: ignore[method-assign]
 

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 
 from forkcli.fleet import jobs
 from forkcli.fleet.database import Database
-from forkcli.fleet.graft import Graft
+from forkcli.fleet.item_importer import ItemImporter
 from forkcli.fleet.job import ITEM, RECORD, Job
-from forkcli.fleet.trees import Trees
+from forkcli.fleet.snapshot_transfer import SnapshotTransfer
 from forkcli.kernel.kernel import Kernel
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import ForkagentError
@@ -27,14 +27,14 @@ from forkcli.store import index
 from forkcli.store.file import SessionFile
 from forkcli.store.journal import Journal
 
-PATIENCE = 120.0  # seconds of an outage that are waited out
+OUTAGE_SECONDS = 120.0  # seconds of an outage that are waited out
 _POLL_SECONDS = 0.1
-_POLLS_PER_ROLL_CALL = 50
+_POLLS_PER_WORKER_CHECK = 50
 _ITEMS_AT_ONCE = 500
 _NO_WORKER = "No worker is running, so the job waits. Start one with `forkagent worker`."
 
 
-class Draft:
+class DeferredFile:
     """A journal's sink that writes no file until the job has ended, or `run -c` would run its items a second time."""
 
     is_open = True
@@ -65,23 +65,23 @@ class Draft:
 class Follower:
     def __init__(self, database: Database, runtime: Runtime, job: Job, items: list[Item], *, wait: bool) -> None:
         self._database, self.job, self._wait = database, job, wait
-        self._draft = Draft(index.path_of(job.session))
-        self._journal = journal = Journal(self._draft, Session())
+        self._file = DeferredFile(index.path_of(job.session))
+        self._journal = journal = Journal(self._file, Session())
         header = replace(job.plan.header, id=job.session, folder=clean(str(runtime.folder)))
-        for record in job.opening(header).records:
+        for record in job.session_before_map(header).records:
             journal.emit(record)
         self._order = UserMap(id=job.call, items=tuple(items), terms=job.plan.terms, time=header.time)
-        self._trees = Trees(database, runtime.machine.snapshots, job.id, job.plan.tree, job.session)
+        self._transfer = SnapshotTransfer(database, runtime.machine.snapshots, job.id, job.plan.tree, job.session)
         self._named_trees = {job.plan.tree: None}  # in order, as the others rest on the first
-        self._grafts: list[Graft] = []
+        self._importers: list[ItemImporter] = []
         self._ended: dict[int, str] = {}
         self._failed = 0
         self._cursor = "0"
-        self._alone = False
+        self._no_workers = False
         self.path: Path | None = None  # the session, once the job has ended
         kernel = Kernel(journal, runtime.routes, runtime.machine, runtime.limits, attended=False, as_main=self._follow)
         self.chat = Chat(kernel, Toolset(kernel, "shared", None), lambda: runtime.install_tools(kernel))
-        database.patience, database.warn = PATIENCE if wait else 0, journal.warn
+        database.outage_seconds, database.warn = OUTAGE_SECONDS if wait else 0, journal.warn
 
     @classmethod
     async def of(cls, database: Database, runtime: Runtime, name: str, *, wait: bool) -> Self:
@@ -98,25 +98,25 @@ class Follower:
     def save(self) -> None:
         """Call it once `main` has settled."""
         if self.path:
-            self._draft.close()
+            self._file.close()
 
     async def _follow(self) -> Status:
         total = len(self._order.items)
-        self._tell_progress()
+        self._emit_progress()
         for poll in itertools.count():
             await self._catch_up()
             if len(self._ended) == total:
                 break
             if not self._wait:
                 raise ForkagentError(f"Job {self.job.id} is still running: {len(self._ended)} of {total} have ended.")
-            if poll % _POLLS_PER_ROLL_CALL == 0:
-                await self._call_the_roll()
+            if poll % _POLLS_PER_WORKER_CHECK == 0:
+                await self._warn_if_no_workers()
             await asyncio.sleep(_POLL_SECONDS)
         return await self._conclude()
 
-    async def _call_the_roll(self) -> None:
-        was_alone, self._alone = self._alone, not await jobs.workers(self._database)
-        if self._alone and not was_alone:
+    async def _warn_if_no_workers(self) -> None:
+        warned, self._no_workers = self._no_workers, not await jobs.workers(self._database)
+        if self._no_workers and not warned:
             self._journal.warn(_NO_WORKER)
 
     async def _catch_up(self) -> None:
@@ -131,13 +131,13 @@ class Follower:
         for start in range(0, len(changed), _ITEMS_AT_ONCE):
             some = changed[start : start + _ITEMS_AT_ONCE]
             try:
-                await self._take_in(some)
+                await self._import_records(some)
             except (KeyError, msgspec.DecodeError) as error:
                 raise ForkagentError(f"The records of job {self.job.id} are damaged ({error!r}).") from None
         self._cursor = cursor
 
-    async def _take_in(self, items: list[Any]) -> None:
-        had = [self._grafts[row.number - 1].count if row.number <= len(self._grafts) else 0 for row in items]
+    async def _import_records(self, items: list[Any]) -> None:
+        had = [self._importers[row.number - 1].count if row.number <= len(self._importers) else 0 for row in items]
         rows = await self._database.rows(
             "SELECT item, record FROM unnest(%s::int[], %s::int[], %s::int[]) AS wanted (number, had, has) "
             "JOIN forkagent.records ON job = %s AND item = number AND seq > had AND seq <= has ORDER BY item, seq",
@@ -149,24 +149,24 @@ class Follower:
         ]
         record: Record
         for number, record in heapq.merge(*streams, key=lambda pair: pair[1].time):
-            self._bear_up_to(number, record.time)
-            self._grafts[number - 1].add(record)
+            self._start_items_up_to(number, record.time)
+            self._importers[number - 1].add(record)
             if isinstance(record, Snapshot):
                 self._named_trees[record.tree] = None
         for row in items:
             if row.ended is not None:
                 self._end(row)
 
-    def _bear_up_to(self, number: int, time: float = 0) -> None:
+    def _start_items_up_to(self, number: int, time: float = 0) -> None:
         """Children are born in the items' order, though workers begin them in any."""
-        while (born := len(self._grafts)) < number:
-            birth = self.job.birth(self.chat.session.main, born + 1, self._order.items[born])
-            self._journal.emit(replace(birth, time=time or now()))
-            self._grafts.append(Graft(self._journal, born + 1))
+        while (born := len(self._importers)) < number:
+            start_record = self.job.start_record(self.chat.session.main, born + 1, self._order.items[born])
+            self._journal.emit(replace(start_record, time=time or now()))
+            self._importers.append(ItemImporter(self._journal, born + 1))
 
     def _end(self, row: Any) -> None:
         """The row has the last word: an item may have been cancelled or refused with no record of that."""
-        self._bear_up_to(row.number, row.ended)
+        self._start_items_up_to(row.number, row.ended)
         item = self.chat.session.agents[str(row.number)]
         for agent in item.subtree():
             if agent.live and agent is not item:
@@ -175,9 +175,9 @@ class Follower:
             self._journal.emit(Status(agent=item.id, status=row.status, reason=row.reason, time=row.ended))
         self._ended[row.number] = row.status
         self._failed += row.status != "done"
-        self._tell_progress()
+        self._emit_progress()
 
-    def _tell_progress(self) -> None:
+    def _emit_progress(self) -> None:
         total = len(self._order.items)
         self._journal.emit(
             Progress(agent=MAIN, call=self.job.call, ended=len(self._ended), failed=self._failed, total=total)
@@ -186,11 +186,11 @@ class Follower:
     async def _conclude(self) -> Status:
         kernel, main = self.chat.kernel, self.chat.session.main
         for tree in self._named_trees:
-            await self._trees.fetch(tree)
+            await self._transfer.fetch(tree)
         siblings = self.chat.session.batches[MAIN, self.job.call]
         await kernel.completion.merge_batch(main, siblings)
         kernel.mailboxes.deliver(main)  # unread mail would revive it
-        self.path = self._draft.path
+        self.path = self._file.path
         if stopped := Counter(self._ended.values())["interrupted"]:
             reason = f"Job {self.job.id} was cancelled, with {stopped} of {len(siblings)} items unfinished."
             return Status(agent=MAIN, status="killed", reason=reason)

@@ -16,9 +16,9 @@ from forkcli.protocol import templates
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.records import MAIN, AgentStarted, ForkOptions, Header, Item, Record, Snapshot, Value
-from forkcli.store.mend import Mender
+from forkcli.store.repair import Repairer
 
-SILENCE = timedelta(seconds=6)  # after which a worker counts as dead
+HEARTBEAT_TIMEOUT = timedelta(seconds=6)  # after which a worker counts as dead
 CANCELLED = "The job was cancelled."
 RECORD = msgspec.json.Decoder(Record)
 ITEM = msgspec.json.Decoder(Item)
@@ -63,18 +63,18 @@ class Job:
     def call(self) -> str:
         return f"map-{self.id}"
 
-    def opening(self, header: Header, later: list[Record] | None = None) -> Mender:
+    def session_before_map(self, header: Header, later: list[Record] | None = None) -> Repairer:
         """The session up to the map. In an isolated job `main` is isolated too, so no merge reaches a real folder."""
         records, tree = self.history, self.plan.tree
         if tree:
-            apart = ForkOptions(workspace="isolated")
+            isolated = ForkOptions(workspace="isolated")
             records = [
-                replace(each, tree=tree, terms=apart) if isinstance(each, AgentStarted) else each for each in records
+                replace(each, tree=tree, terms=isolated) if isinstance(each, AgentStarted) else each for each in records
             ]
             records.append(Snapshot(agent=MAIN, tree=tree, time=header.time))
-        return Mender(header, [*records, *(later or [])])
+        return Repairer(header, [*records, *(later or [])])
 
-    def birth(self, main: Agent, number: int, item: Item) -> AgentStarted:
+    def start_record(self, main: Agent, number: int, item: Item) -> AgentStarted:
         terms = self.plan.terms
         return AgentStarted(
             agent=str(number),

@@ -7,9 +7,9 @@ import msgspec
 from msgspec.structs import replace
 
 from forkcli.config import Limits
-from forkcli.fleet import trees
+from forkcli.fleet import snapshot_transfer
 from forkcli.fleet.database import Database
-from forkcli.fleet.job import CANCELLED, SILENCE, BatchPlan, Job, hash_of, storable
+from forkcli.fleet.job import CANCELLED, HEARTBEAT_TIMEOUT, BatchPlan, Job, hash_of, storable
 from forkcli.protocol.blocks import Json, clean
 from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.records import ForkOptions, Item
@@ -56,7 +56,7 @@ async def submit(database: Database, runtime: Runtime, chat: Chat, items: list[I
 async def _files(runtime: Runtime) -> tuple[str, bytes]:
     try:
         tree = await runtime.machine.original.snapshot()
-        return tree, await in_thread(trees.pack, runtime.machine.snapshots, tree)
+        return tree, await in_thread(snapshot_transfer.pack, runtime.machine.snapshots, tree)
     except GitError as error:
         raise BadInputError(f"An isolated job needs a snapshot of this folder. {error}") from None
 
@@ -99,7 +99,9 @@ async def summaries(database: Database, only: str = "") -> list[Json]:
 
 
 async def workers(database: Database) -> list[Any]:
-    return await database.rows("SELECT id, slots FROM forkagent.workers WHERE seen > now() - %s ORDER BY id", SILENCE)
+    return await database.rows(
+        "SELECT id, slots FROM forkagent.workers WHERE seen > now() - %s ORDER BY id", HEARTBEAT_TIMEOUT
+    )
 
 
 async def cancel(database: Database, job: str) -> None:
@@ -112,7 +114,7 @@ async def cancel(database: Database, job: str) -> None:
         "SET status = 'interrupted', reason = %s, ended = now(), changed = pg_current_xact_id() "
         "WHERE job = %s AND ended IS NULL AND (status = 'queued' OR NOT EXISTS "
         "(SELECT FROM forkagent.workers w WHERE w.id = i.worker AND seen > now() - %s)) RETURNING workflow",
-        *(CANCELLED, job, SILENCE),
+        *(CANCELLED, job, HEARTBEAT_TIMEOUT),
     )
     await engine.cancel(database, [row.workflow for row in rows])
 

@@ -25,11 +25,17 @@ class JobBudget(Budget):
     """After the item's own accounts, a request leases its place and its money from the job."""
 
     def __init__(
-        self, session: Session, limits: Limits, database: Database, claim: Claim, outbox: Outbox, line: asyncio.Lock
+        self,
+        session: Session,
+        limits: Limits,
+        database: Database,
+        claim: Claim,
+        outbox: Outbox,
+        lease_lock: asyncio.Lock,
     ) -> None:
         """A worker's requests for one job wait in one `line`, so that only the first of them polls."""
         super().__init__(session, limits)
-        self._database, self._claim, self._outbox, self._line = database, claim, outbox, line
+        self._database, self._claim, self._outbox, self._lease_lock = database, claim, outbox, lease_lock
 
     @contextlib.asynccontextmanager
     async def reserve(self, agent: Agent, need: RequestSize) -> AsyncIterator[int]:
@@ -37,7 +43,7 @@ class JobBudget(Budget):
             ticket, need = os.urandom(8).hex(), replace(need, max_tokens=ceiling)
             try:
                 # A cache refresh takes no place and does not queue, for it cannot be late.
-                async with self._line if ceiling else contextlib.nullcontext():
+                async with self._lease_lock if ceiling else contextlib.nullcontext():
                     share = await self._lease(ticket, need)
                 yield need.tokens_for(share)
             finally:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from forkcli.fleet.database import Database
 from forkcli.fleet.job import RECORD
-from forkcli.fleet.trees import Trees
+from forkcli.fleet.snapshot_transfer import SnapshotTransfer
 from forkcli.protocol.agent import Bill
 from forkcli.protocol.errors import ForkagentError, SaveError
 from forkcli.protocol.records import MAIN, Snapshot, Status
@@ -33,8 +33,10 @@ class Outbox:
     is_open = True
     path = Path("the database")
 
-    def __init__(self, database: Database, trees: Trees, claim: Claim, session: Session, stored: int) -> None:
-        self._database, self._trees, self._claim, self._session = database, trees, claim, session
+    def __init__(
+        self, database: Database, transfer: SnapshotTransfer, claim: Claim, session: Session, stored: int
+    ) -> None:
+        self._database, self._transfer, self._claim, self._session = database, transfer, claim, session
         self._stored = stored
         self._lines: list[tuple[str, int]] = []  # each with its stage
         self._new_trees: list[str] = []
@@ -100,7 +102,7 @@ class Outbox:
         claim, agent = self._claim, self._session.agents[str(self._claim.number)]
         bill = Bill(agent.tree_bill.usage, agent.tree_bill.cost_usd, agent.tree_bill.spent)
         for tree in trees:  # before the records that name them
-            await self._trees.send(tree)
+            await self._transfer.send(tree)
         held = await self._database.value(
             "SELECT forkagent.append(%s, %s, %s, %s, %b::text[], %s::int[], %s::text[], %s::jsonb, %s, %s)",
             *(claim.job, claim.number, claim.attempt, self._stored),

@@ -9,7 +9,7 @@ from forkcli.fleet.database import CONNECT_SECONDS, Address, Database, DatabaseE
 
 MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("[0-9][0-9][0-9]_*.sql"))
 _OLDEST_SERVER = 13  # for xid8
-_LEDGER = """
+_CREATE_MIGRATIONS_TABLE = """
     SELECT pg_advisory_xact_lock(hashtextextended('forkagent migrations', 0));
     CREATE SCHEMA IF NOT EXISTS forkagent;
     CREATE TABLE IF NOT EXISTS forkagent.migrations (number int PRIMARY KEY, applied timestamptz DEFAULT now());
@@ -42,7 +42,7 @@ async def _migrate(database: Database) -> None:
 
     await engine.migrate(database)  # first, as our functions read its tables
     async with database.transaction() as connection:
-        await connection.execute(_LEDGER)
+        await connection.execute(_CREATE_MIGRATIONS_TABLE)
         [(applied,)] = await (await connection.execute(_LATEST)).fetchall()  # another process may have been first
         for number, path in enumerate(MIGRATIONS[applied:], applied + 1):
             await connection.execute(path.read_bytes())

@@ -11,10 +11,10 @@ from typing import Any
 
 from forkcli import config
 from forkcli.fleet.attempt import Attempt
-from forkcli.fleet.benches import Benches
 from forkcli.fleet.database import Database, DatabaseError
 from forkcli.fleet.engine import Engine
-from forkcli.fleet.job import CANCELLED, ITEM, SILENCE, storable
+from forkcli.fleet.job import CANCELLED, HEARTBEAT_TIMEOUT, ITEM, storable
+from forkcli.fleet.job_cache import JobCache
 from forkcli.fleet.limits import FleetCache
 from forkcli.fleet.outbox import LOST, Claim
 from forkcli.protocol.blocks import clean
@@ -25,24 +25,26 @@ from forkcli.providers.routes import import_sdk
 from forkcli.runtime import Runtime
 
 CONNECTIONS = 4
-BEAT_SECONDS = 1.0
-_LEAVING = "Its worker was stopped."
-_LEAVING_SECONDS = 5.0
+HEARTBEAT_SECONDS = 1.0
+_WORKER_STOPPED = "Its worker was stopped."
+_SHUTDOWN_SECONDS = 5.0
 
 
 class Worker:
     def __init__(self, database: Database, runtime: Runtime, slots: int, log: Callable[[str], None]) -> None:
         self.name = f"{clean(socket.gethostname())}-{os.getpid()}-{os.urandom(2).hex()}"
         self._database, self._runtime, self._slots, self._log = database, runtime, slots, log
-        self._pulse = Database(database.address)  # a connection of its own, so that no beat waits behind a large write
+        self._heartbeat_database = Database(
+            database.address
+        )  # a connection of its own, so that no beat waits behind a large write
         self._engine = Engine(database, self.name, slots)
-        self._benches = Benches(database, runtime)
+        self._job_cache = JobCache(database, runtime)
         self._holding: dict[tuple[str, int], asyncio.Task[None]] = {}
         self._attempts: set[Attempt] = set()
-        self._last_beat = time.monotonic()
-        self._judge_after = 0.0
-        self._leaving = False
-        database.patience, database.warn = math.inf, log
+        self._last_heartbeat = time.monotonic()
+        self._reap_after = 0.0
+        self._stopping = False
+        database.outage_seconds, database.warn = math.inf, log
         runtime.routes.new_cache = lambda: FleetCache(database, self.name)
         runtime.machine.environment.pop("PGPASSWORD", None)
         if not runtime.options.yes:
@@ -51,20 +53,20 @@ class Worker:
     async def serve(self) -> None:
         """Until cancelled. It then finishes the items that it holds; cancelled again, it hands them back."""
         await self._warm_up()
-        async with contextlib.aclosing(self._pulse):
-            await self._beat()
+        async with contextlib.aclosing(self._heartbeat_database):
+            await self._heartbeat()
             async with self._engine.serving(self._take):
-                chores = [asyncio.create_task(self._repeat(chore)) for chore in (self._beat, self._reap)]
+                loops = [asyncio.create_task(self._repeat(task)) for task in (self._heartbeat, self._reap)]
                 self._log(f"Worker {self.name} serves {self._database.address}, {self._slots} items at once.")
                 try:
                     with contextlib.suppress(asyncio.CancelledError):
-                        await asyncio.wait(chores, return_when=asyncio.FIRST_COMPLETED)
-                        await next(chore for chore in chores if chore.done())  # only a bug ends one
-                    await self._finish_what_it_holds()
+                        await asyncio.wait(loops, return_when=asyncio.FIRST_COMPLETED)
+                        await next(task for task in loops if task.done())  # only a bug ends one
+                    await self._finish_held_items()
                 finally:
-                    for chore in chores:
-                        chore.cancel()
-                    await self._leave()
+                    for task in loops:
+                        task.cancel()
+                    await self._shut_down()
 
     async def _warm_up(self) -> None:
         """Set up the client before the first beat: it holds the loop for a while, and no item should wait for it."""
@@ -73,7 +75,7 @@ class Worker:
             with contextlib.suppress(ForkagentError):  # jobs may never name that model
                 await self._runtime.routes.open(model)
 
-    async def _finish_what_it_holds(self) -> None:
+    async def _finish_held_items(self) -> None:
         self._engine.slots = 0
         if self._holding:
             self._log(f"Finishing {len(self._holding)} items. Signal again to hand them to other workers now.")
@@ -81,16 +83,16 @@ class Worker:
             while self._holding:
                 await asyncio.wait(self._holding.values())
 
-    async def _leave(self) -> None:
-        self._engine.slots, self._leaving = 0, True
+    async def _shut_down(self) -> None:
+        self._engine.slots, self._stopping = 0, True
         for attempt in self._attempts:
-            attempt.stop(_LEAVING)
+            attempt.stop(_WORKER_STOPPED)
         with contextlib.suppress(TimeoutError, DatabaseError):  # then its silence says the same
-            async with asyncio.timeout(_LEAVING_SECONDS):
+            async with asyncio.timeout(_SHUTDOWN_SECONDS):
                 if self._holding:
                     await asyncio.wait(self._holding.values())
                 await self._database.rows("UPDATE forkagent.workers SET seen = 'epoch' WHERE id = %s", self.name)
-        await self._benches.clear(idle=0)
+        await self._job_cache.clear(idle=0)
 
     async def _take(self, job: str, number: int, free: Callable[[], None]) -> None:
         """An item's workflow. A worker that was taken for dead may be handed an item that it is still running."""
@@ -100,12 +102,12 @@ class Worker:
         task = self._holding[key] = asyncio.create_task(self._hold(job, number, free))
         task.add_done_callback(lambda _: self._holding.pop(key))
         await task
-        if self._leaving:
+        if self._stopping:
             await asyncio.Future()  # a workflow that returned would be finished, and go to no other worker
 
     async def _hold(self, job: str, number: int, free: Callable[[], None]) -> None:
         """Until the item has ended or is another worker's."""
-        while not self._leaving and (
+        while not self._stopping and (
             claimed := await self._database.rows("SELECT * FROM forkagent.claim(%s, %s, %s)", job, number, self.name)
         ):
             attempt = Attempt(self._database, self._runtime, Claim(job, number, claimed[0].attempt))
@@ -131,39 +133,41 @@ class Worker:
             if claimed.cancelled:
                 attempt.stop(CANCELLED)
                 return Status(agent=name, status="interrupted", reason=CANCELLED), ""
-            async with self._benches.use(attempt.claim.job, claimed.session) as bench:
+            async with self._job_cache.use(attempt.claim.job, claimed.session) as context:
                 item = ITEM.decode(claimed.item)
-                return await attempt.run(bench, item, claimed.records, taken_over=claimed.taken_over)
+                return await attempt.run(context, item, claimed.records, taken_over=claimed.taken_over)
         except Exception as error:  # whatever it was, the item must end and the worker go on
             if str(error) == LOST:
                 return Status(agent=name, status="interrupted", reason=LOST), ""
-            said = error if isinstance(error, ForkagentError | OSError) else f"This is a bug in forkagent: {error!r}"
-            return Status(agent=name, status="failed", reason=clean(f"On the worker {self.name}: {said}")), ""
+            cause = error if isinstance(error, ForkagentError | OSError) else f"This is a bug in forkagent: {error!r}"
+            return Status(agent=name, status="failed", reason=clean(f"On the worker {self.name}: {cause}")), ""
 
-    async def _repeat(self, chore: Callable[[], Awaitable[None]]) -> None:
+    async def _repeat(self, task: Callable[[], Awaitable[None]]) -> None:
         while True:
             with contextlib.suppress(DatabaseError):  # the next round tries again
-                await chore()
-            await asyncio.sleep(BEAT_SECONDS)
+                await task()
+            await asyncio.sleep(HEARTBEAT_SECONDS)
 
-    async def _beat(self) -> None:
+    async def _heartbeat(self) -> None:
         attempts = list(self._attempts)  # those claimed after the question are not in its answer
-        rows = await self._pulse.rows("SELECT * FROM forkagent.beat(%s, %s)", self.name, self._slots)
-        if self._out_of_touch():  # the others may have been too, so they get time to come back
-            self._judge_after = time.monotonic() + SILENCE.total_seconds()
-        self._last_beat = time.monotonic()
+        rows = await self._heartbeat_database.rows("SELECT * FROM forkagent.beat(%s, %s)", self.name, self._slots)
+        if self._heartbeat_is_late():  # the others may have been too, so they get time to come back
+            self._reap_after = time.monotonic() + HEARTBEAT_TIMEOUT.total_seconds()
+        self._last_heartbeat = time.monotonic()
         cancelled = {Claim(row.job, row.number, row.attempt): row.cancelled for row in rows}
         for attempt in attempts:
             if cancelled.get(attempt.claim, True):
                 attempt.stop(CANCELLED if attempt.claim in cancelled else LOST)
 
-    def _out_of_touch(self) -> bool:
-        return time.monotonic() - self._last_beat > SILENCE.total_seconds() / 2
+    def _heartbeat_is_late(self) -> bool:
+        return time.monotonic() - self._last_heartbeat > HEARTBEAT_TIMEOUT.total_seconds() / 2
 
     async def _reap(self) -> None:
-        await self._benches.clear()
-        if self._out_of_touch() or time.monotonic() < self._judge_after:
+        await self._job_cache.clear()
+        if self._heartbeat_is_late() or time.monotonic() < self._reap_after:
             return
-        if dead := [row[0] for row in await self._pulse.rows("SELECT * FROM forkagent.reap(%s)", SILENCE)]:
+        if dead := [
+            row[0] for row in await self._heartbeat_database.rows("SELECT * FROM forkagent.reap(%s)", HEARTBEAT_TIMEOUT)
+        ]:
             await self._engine.recover(dead)
             self._log(f"Queued again the items of {', '.join(dead)}, which has gone silent.")

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 _PR_SET_DUMPABLE = 4
-_QUIET = {
+_NON_INTERACTIVE = {
     "PAGER": "cat", "GIT_PAGER": "cat", "EDITOR": "false", "VISUAL": "false", "GIT_EDITOR": "false",
     "GIT_TERMINAL_PROMPT": "0", "TERM": "dumb", "NO_COLOR": "1", "PYTHONUNBUFFERED": "1",
 }  # fmt: skip
@@ -45,7 +45,7 @@ def inherited() -> dict[str, str]:
 
 def for_commands() -> dict[str, str]:
     """With nothing that would wait for a person."""
-    return inherited() | _QUIET
+    return inherited() | _NON_INTERACTIVE
 
 
 def without_secrets(variables: Mapping[str, str], passed: Collection[str]) -> dict[str, str]:

@@ -66,9 +66,9 @@ class _Rule:
 def layers(policy: Policy) -> list[Layer]:
     """In the order in which to apply them."""
     applied: list[Layer] = []
-    ruling = {Path("/"): _Rule(_Rank.TOOLCHAIN, Path("/"), Mount(Path("/"), Path("/")))}
+    deciding = {Path("/"): _Rule(_Rank.TOOLCHAIN, Path("/"), Mount(Path("/"), Path("/")))}
     for rule in sorted(dict.fromkeys(_rules(policy)), key=lambda rule: (len(rule.path.parts), rule.rank)):
-        above = next(ruling[path] for path in (rule.path, *rule.path.parents) if path in ruling)
+        above = next(deciding[path] for path in (rule.path, *rule.path.parents) if path in deciding)
         if rule.shows is None:
             if above.rank == _Rank.SECRET:
                 continue
@@ -77,7 +77,7 @@ def layers(policy: Policy) -> list[Layer]:
             applied.append(rule.shows)
         else:
             continue
-        ruling[rule.path] = rule
+        deciding[rule.path] = rule
     return applied
 
 

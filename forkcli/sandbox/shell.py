@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 SHOWN_BYTES = 30_000
-KEPT_BYTES = 1 << 30
+MAX_SAVED_BYTES = 1 << 30
 _GRACE_SECONDS = 1.0
 _DRAIN_SECONDS = 0.2
 # A watcher holds a pipe from us. If we die, even by SIGKILL, it reads the end of that pipe and kills the group.
-_WATCHED = (
+_WATCHDOG = (
     'w=$1; shift; ( (trap "" TERM; read -r _ <&"$w"; kill -KILL 0) >/dev/null 2>&1 & ); eval "exec $w<&-"; exec "$@"'
 )
 
@@ -42,7 +42,7 @@ class Output:
         self._size += len(data)
         self._tail = (self._tail + data)[-SHOWN_BYTES // 2 :]
         self._held += data if fitted else b""
-        if SHOWN_BYTES < self._size <= KEPT_BYTES:
+        if SHOWN_BYTES < self._size <= MAX_SAVED_BYTES:
             try:
                 if fitted:
                     self._file, data = (path := self._new_file()).open("wb", buffering=0), bytes(self._held)
@@ -58,7 +58,7 @@ class Output:
         if self._size <= SHOWN_BYTES:
             return self._held.decode(errors="replace")
         head, tail = (part.decode(errors="replace") for part in (self._held[: SHOWN_BYTES // 2], self._tail))
-        where = self._where + (f", up to {KEPT_BYTES >> 20} MB" if self._size > KEPT_BYTES else "")
+        where = self._where + (f", up to {MAX_SAVED_BYTES >> 20} MB" if self._size > MAX_SAVED_BYTES else "")
         return f"{head}\n[… {self._size - SHOWN_BYTES:,} bytes left out; {where}]\n{tail}"
 
 
@@ -84,14 +84,14 @@ class Command:
     ) -> Completed:
         loop, drained = asyncio.get_running_loop(), asyncio.Event()
         with contextlib.ExitStack() as stack:
-            (reading, writing), (watched, lifeline) = os.pipe(), os.pipe()
-            for descriptor in (reading, lifeline):
+            (reading, writing), (watched, held_open) = os.pipe(), os.pipe()
+            for descriptor in (reading, held_open):
                 stack.callback(os.close, descriptor)
             with tempfile.TemporaryFile() as given, os.fdopen(writing, "wb"), os.fdopen(watched, "rb"):
                 given.write(stdin.encode())
                 given.seek(0)
                 process = await asyncio.create_subprocess_exec(
-                    *["bash", "-c", _WATCHED, "forkagent", str(watched), *argv],
+                    *["bash", "-c", _WATCHDOG, "forkagent", str(watched), *argv],
                     stdin=given, stdout=writing, stderr=writing, cwd=folder, env=variables,
                     pass_fds=[watched, *descriptors], start_new_session=True,
                 )  # fmt: skip

@@ -28,7 +28,7 @@ _IN_XDG_FOLDERS = {
     ),
     ("XDG_CONFIG_HOME", ".config"): ("git/ignore", "git/attributes", "mise/config.toml"),
 }  # fmt: skip
-_NAMED_BY = (
+_PATH_VARIABLES = (
     "VIRTUAL_ENV", "CONDA_PREFIX", "PYENV_ROOT", "NVM_DIR", "FNM_DIR", "VOLTA_HOME", "PNPM_HOME", "RBENV_ROOT",
     "GEM_HOME", "ASDF_DIR", "ASDF_DATA_DIR", "MISE_DATA_DIR", "SDKMAN_DIR", "JAVA_HOME", "DOTNET_ROOT", "RUSTUP_HOME",
     "CARGO_HOME", "GOROOT", "GOMODCACHE", "UV_CACHE_DIR", "UV_PYTHON_INSTALL_DIR", "UV_TOOL_DIR", "PIP_CACHE_DIR",
@@ -37,13 +37,13 @@ _NAMED_BY = (
 # A folder with one of these holds an installation and nothing else: a venv, conda, Go or a JDK.
 _INSTALLATION_MARKS = ("pyvenv.cfg", "conda-meta", "pkg/tool", "lib/jvm.cfg")
 _BESIDE_BIN = ("lib", "lib64", "libexec", "include")
-_MOST_LINKS = 40
+_MAX_LINKS = 40
 
 
 def find(homes: Iterable[Path], projects: Iterable[Path], hidden: frozenset[Path]) -> set[Path]:
     """Paths as programs name them, with links not yet followed. `projects` may hold virtual environments."""
     homes = tuple(homes)
-    found = {Path(os.environ.get(name, "")) for name in _NAMED_BY}
+    found = {Path(os.environ.get(name, "")) for name in _PATH_VARIABLES}
     for home in homes:
         found.update(home / name for name in _IN_HOME)
         for (variable, default), names in _IN_XDG_FOLDERS.items():
@@ -61,7 +61,7 @@ def find(homes: Iterable[Path], projects: Iterable[Path], hidden: frozenset[Path
 def links_to(path: Path) -> Iterator[tuple[Path, Path]]:
     """Each link that is followed to reach a path, and its text."""
     reached, remaining, followed = Path("/"), list(path.parts), 0
-    while remaining and followed < _MOST_LINKS:
+    while remaining and followed < _MAX_LINKS:
         step = reached.parent if (part := remaining.pop(0)) == ".." else reached / part
         try:
             text = step.readlink()

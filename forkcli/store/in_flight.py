@@ -13,7 +13,7 @@ from typing import BinaryIO
 import msgspec
 
 from forkcli.protocol.records import Charge
-from forkcli.store import index, shapes
+from forkcli.store import index, validation
 
 _DECODER = msgspec.json.Decoder(tuple[int, Charge | None])
 
@@ -28,13 +28,13 @@ class InFlight:
         self._file: BinaryIO | None = None
         self._open: set[int] = set()
 
-    def left_by_a_crash(self) -> list[Charge]:
+    def left_by_crash(self) -> list[Charge]:
         latest: dict[int, Charge | None] = {}
         with contextlib.suppress(OSError):
             for line in self.path.read_bytes().splitlines():
                 with contextlib.suppress(ValueError):  # the last line may be cut short
                     number, latest[number] = _DECODER.decode(line)
-        return [charge for charge in latest.values() if charge and shapes.is_sound(charge)]
+        return [charge for charge in latest.values() if charge and validation.is_valid(charge)]
 
     def note(self, number: int, charge: Charge) -> None:
         self._append(number, charge)

@@ -80,8 +80,8 @@ def latest_siblings(folder: Path) -> list[Path]:
         )
     newest = forks[-1][1]
     batch = [each.path for each, source in forks if source == newest]
-    cousins = [each.path for each, source in forks if replace(source, batch=newest.batch) == newest]
-    return batch if len(batch) > 1 else cousins
+    same_origin = [each.path for each, source in forks if replace(source, batch=newest.batch) == newest]
+    return batch if len(batch) > 1 else same_origin
 
 
 def mentions(listing: Listing, text: str) -> bool:

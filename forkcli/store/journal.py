@@ -90,7 +90,7 @@ class Journal:
         return journal
 
     def _charge_for_crash(self, in_flight: InFlight) -> None:
-        charges = [charge for charge in in_flight.left_by_a_crash() if charge.agent in self.session.agents]
+        charges = [charge for charge in in_flight.left_by_crash() if charge.agent in self.session.agents]
         for charge in charges:
             self.emit(replace(charge, estimated=True, time=now()))
         if not self._failure:

@@ -16,7 +16,7 @@ from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.limits import MAX_BYTES, MAX_NESTING
 from forkcli.protocol.records import FORMAT, Header, Record
 from forkcli.protocol.session import Session
-from forkcli.store.mend import Mender
+from forkcli.store.repair import Repairer
 
 HEAD_BYTES = 1 << 16  # enough to tell a session from another program's file
 
@@ -73,7 +73,7 @@ def starts_a_session(head: bytes) -> bool:
 
 
 @contextlib.contextmanager
-def guarded(name: str) -> Iterator[None]:
+def parsing(name: str) -> Iterator[None]:
     """Around the parsing of a file. Nothing made there is garbage, and collecting would take as long as reading."""
     gc.disable()
     try:
@@ -89,7 +89,7 @@ def read(path: Path) -> Saved:
 
 
 def parse(data: bytes, name: str) -> Saved:
-    with guarded(name):
+    with parsing(name):
         return _parse(data, name)
 
 
@@ -106,12 +106,12 @@ def _parse(data: bytes, name: str) -> Saved:
         header, lost = Header(format=FORMAT, id="recovered", folder=""), lost or 1
     if header.format > FORMAT:
         raise BadInputError(f"{name} has format {header.format}, from a newer forkagent. Upgrade to open it.")
-    mender = Mender(header, records)
+    repairer = Repairer(header, records)
     warnings = [f"The last record of {name} was cut short, and is left out."] if torn else []
-    if lost or mender.faults:
-        faults = [f"{lost} unreadable records"] * bool(lost) + list(mender.faults)
+    if lost or repairer.faults:
+        faults = [f"{lost} unreadable records"] * bool(lost) + list(repairer.faults)
         warnings.append(f"{name} is damaged ({'; '.join(faults[:4])}). The rest is recovered.")
-    return Saved(mender.records, mender.session, warnings, tidy and not warnings, bool(lost or mender.faults))
+    return Saved(repairer.records, repairer.session, warnings, tidy and not warnings, bool(lost or repairer.faults))
 
 
 def _salvage(text: str, name: str) -> tuple[list[Record], int, bool]:

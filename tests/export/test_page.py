@@ -9,7 +9,7 @@ from playwright.async_api import async_playwright, expect
 from forkcli import export
 from forkcli.store import loading
 from tests.export.conftest import MARKUP
-from tests.imports.samples import SAMPLES, save
+from tests.store.importers.samples import SAMPLES, save
 from tests.support import call, tasks
 
 pytestmark = pytest.mark.needs("chromium")

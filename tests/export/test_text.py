@@ -11,7 +11,7 @@ from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.records import AgentStarted, Status
 from forkcli.protocol.session import Session
 from forkcli.store import loading
-from tests.imports.samples import SAMPLES, Imported, save
+from tests.store.importers.samples import SAMPLES, Imported, save
 from tests.support import rules
 
 

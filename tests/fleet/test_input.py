@@ -60,8 +60,8 @@ async def test_a_server_that_never_answers_is_given_up_on():
 
 @needs_postgres
 async def test_a_wrong_password_or_name_is_told_apart(postgres):
-    said = await refusal_of(postgres.url("postgres").replace(PASSWORD, "hunter2"))
-    assert "password authentication failed" in said and "hunter2" not in said
+    cause = await refusal_of(postgres.url("postgres").replace(PASSWORD, "hunter2"))
+    assert "password authentication failed" in cause and "hunter2" not in cause
     assert 'database "absent" does not exist' in await refusal_of(postgres.url("absent"))
 
 
@@ -112,9 +112,9 @@ def test_a_row_that_says_it_is_a_pickle_is_not_read(monkeypatch):
         (["map", "{item}", "--items", "-", "--detach"], "Name the database"),
     ],
 )
-def test_bad_usage_gets_a_sentence(desk, arguments, said):
+def test_bad_usage_gets_a_sentence(desk, arguments, cause):
     run = desk.cli(*arguments)
-    assert run.code == 2 and said in run.err and PASSWORD not in run.err
+    assert run.code == 2 and cause in run.err and PASSWORD not in run.err
 
 
 @needs_postgres

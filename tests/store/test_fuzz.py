@@ -22,7 +22,7 @@ from forkcli.providers.anthropic.request import ENCODING
 from forkcli.providers.history import Histories
 from forkcli.store import loading, reader
 from forkcli.store.journal import Journal
-from tests.imports.samples import SAMPLES
+from tests.store.importers.samples import SAMPLES
 from tests.support import rules
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 60))

@@ -5,35 +5,35 @@ from pathlib import Path
 from forkcli.protocol.blocks import Json
 from forkcli.protocol.errors import BadInputError
 from forkcli.store.importers import anthropic_chat, claude_code, codex, openai_chat, pi
-from forkcli.store.importers.loose import objects
-from forkcli.store.importers.recording import record
-from forkcli.store.importers.transcript import Losses, Transcript
-from forkcli.store.importers.values import values_in
-from forkcli.store.reader import Saved, guarded
+from forkcli.store.importers.json_file import read_objects
+from forkcli.store.importers.lenient_json import objects
+from forkcli.store.importers.to_records import to_records
+from forkcli.store.importers.transcript import ImportReport, Transcript
+from forkcli.store.reader import Saved, parsing
 
 _KNOWN = "forkagent sessions, Claude Code, Codex and pi transcripts, and OpenAI or Anthropic chat JSON"
 
 
 def parse(data: bytes, path: Path) -> Saved:
-    losses = Losses()
-    with guarded(str(path)):
-        transcript = _read(values_in(data, str(path), losses), path, losses)
-        session, records = record(transcript, path, losses)
+    report = ImportReport()
+    with parsing(str(path)):
+        transcript = _read(read_objects(data, str(path), report), path, report)
+        session, records = to_records(transcript, path, report)
     if not session.messages:
         raise BadInputError(f"{path} is in {transcript.format} format, but holds no conversation.")
     count = len(session.path(session.main))
     children = f" and {len(session.agents) - 1} subagent{'s' * (len(session.agents) > 2)}" * (len(session.agents) > 1)
     read = f"Read {count:,} message{'s' * (count > 1)}{children} in {transcript.format} format."
-    return Saved(records, session, [" ".join([read, *losses.sentences()])])
+    return Saved(records, session, [" ".join([read, *report.sentences()])])
 
 
-def _read(lines: list[Json], path: Path, losses: Losses) -> Transcript:
+def _read(lines: list[Json], path: Path, report: ImportReport) -> Transcript:
     if claude_code.recognises(lines):
-        return claude_code.read(lines, path, losses)
+        return claude_code.read(lines, path, report)
     if codex.recognises(lines):
-        return codex.read(lines, losses)
+        return codex.read(lines, report)
     if pi.recognises(lines):
-        return pi.read(lines, losses)
+        return pi.read(lines, report)
     bodies = [(line, key) for line in lines for key in ("messages", "history") if isinstance(line.get(key), list)]
     if not bodies and not any("role" in line for line in lines):
         if any(line.get("type") == "thread.started" for line in lines):
@@ -43,8 +43,8 @@ def _read(lines: list[Json], path: Path, losses: Losses) -> Transcript:
             )
         raise BadInputError(f"{path} is not a session or a transcript: it holds no conversation. Known are {_KNOWN}.")
     body, key = bodies[0] if bodies else ({"messages": lines}, "messages")
-    losses.leave("further conversation", len({id(line) for line, _ in bodies[1:]} - {id(body)}))
+    report.left_out("further conversation", len({id(line) for line, _ in bodies[1:]} - {id(body)}))
     messages = objects(body[key])
-    losses.leave("unknown line", len(body[key]) - len(messages))
+    report.left_out("unknown line", len(body[key]) - len(messages))
     read = openai_chat.read if openai_chat.recognises(messages) else anthropic_chat.read
-    return read(body, messages, losses)
+    return read(body, messages, report)

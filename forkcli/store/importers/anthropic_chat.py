@@ -1,13 +1,13 @@
 """Anthropic Messages JSON: a list of messages, or a request body."""
 
 from forkcli.protocol.blocks import Json
-from forkcli.store.importers.loose import parts, string, usage, words
-from forkcli.store.importers.transcript import Losses, Transcript, Turn
+from forkcli.store.importers.lenient_json import parts, plain_text, string, usage
+from forkcli.store.importers.transcript import ImportReport, Transcript, Turn
 
 
-def read(body: Json, messages: list[Json], losses: Losses) -> Transcript:
+def read(body: Json, messages: list[Json], report: ImportReport) -> Transcript:
     turns: list[Turn] = []
-    losses.leave("system prompt", bool(body.get("system")))
+    report.left_out("system prompt", bool(body.get("system")))
     for message in messages:
         role, content = message.get("role"), parts(message.get("content"))
         if role in ("user", "human"):
@@ -18,8 +18,8 @@ def read(body: Json, messages: list[Json], losses: Losses) -> Transcript:
             for block in content:
                 if block["type"] != "compaction":
                     turns[-1].content.append(block)
-                elif (summary := words(block.get("content"))).strip():  # it replaces all that came before it
+                elif (summary := plain_text(block.get("content"))).strip():  # it replaces all that came before it
                     turns += [Turn("summary", parts(summary)), Turn("reply", [], model=model)]
         else:
-            losses.leave("system prompt" if role == "system" else "unknown line")
+            report.left_out("system prompt" if role == "system" else "unknown line")
     return Transcript("anthropic", turns)

@@ -7,8 +7,8 @@ from forkcli.images import image_block
 from forkcli.protocol import limits
 from forkcli.protocol.blocks import Block, text_block, text_of
 from forkcli.protocol.errors import ToolError
-from forkcli.store.importers.loose import key, mapping, objects, parts, string, words
-from forkcli.store.importers.transcript import Losses
+from forkcli.store.importers.lenient_json import key, mapping, objects, parts, plain_text, string
+from forkcli.store.importers.transcript import ImportReport
 
 _ILLEGAL = re.compile(r"[^a-zA-Z0-9_-]")
 _TEXTS = ("text", "input_text", "output_text", "refusal")
@@ -16,9 +16,9 @@ _IMAGES = ("image", "image_url", "input_image")
 _LONGEST_NAME = 64
 
 
-class Blocks:
-    def __init__(self, losses: Losses) -> None:
-        self._losses = losses
+class BlockConverter:
+    def __init__(self, report: ImportReport) -> None:
+        self._report = report
         self._ids: dict[str, int] = {}  # each with how often it was asked for
 
     def of_reply(self, block: Block) -> Block | None:
@@ -28,7 +28,7 @@ class Blocks:
         if block["type"] in ("thinking", "redacted_thinking"):
             if (thinking := string(block.get("thinking"))).strip():
                 return {"type": "thinking", "thinking": thinking}
-            self._losses.leave("encrypted thought")
+            self._report.left_out("encrypted thought")
             return None
         return self._text(block)
 
@@ -55,7 +55,7 @@ class Blocks:
             self._ids[stem] += 1
             chosen = f"{stem}_{self._ids[stem]}"
         self._ids[chosen] = 1
-        self._losses.mend("call id", chosen != given)
+        self._report.repaired("call id", chosen != given)
         return chosen
 
     def _text(self, block: Block) -> Block | None:
@@ -63,19 +63,19 @@ class Blocks:
         if kind in _TEXTS:
             text = string(block.get("text") or block.get("refusal"))
             return text_block(text) if text.strip() else None
-        self._losses.mend("foreign block{s} turned into text")
+        self._report.repaired("foreign block{s} turned into text")
         return text_block(_note(kind, block))
 
     def _image(self, block: Block) -> Block:
         source, link = mapping(block.get("source")), block.get("image_url")
         url = string(mapping(link).get("url") or link or source.get("url"))
         if url and not url.startswith("data:"):
-            self._losses.leave("linked image")
+            self._report.left_out("linked image")
             return text_block(f"[An image was linked here: {url[:500]}]")
         try:
             return image_block(base64.b64decode(url.partition(",")[2] or string((source or block).get("data"))))
         except (ValueError, ToolError):
-            self._losses.leave("unreadable image")
+            self._report.left_out("unreadable image")
             return text_block("[An image that cannot be read was here.]")
 
 
@@ -83,11 +83,14 @@ def _note(kind: str, block: Block) -> str:
     source = mapping(block.get("source"))
     if kind == "document" and (text := string(source.get("data")) * (source.get("type") == "text")).strip():
         return text
-    if kind in ("document", "search_result") and (text := words(source.get("content") or block.get("content"))).strip():
+    if (
+        kind in ("document", "search_result")
+        and (text := plain_text(source.get("content") or block.get("content"))).strip()
+    ):
         return text
     if kind.endswith("tool_use"):
         return f"[The server ran {string(block.get('name'))[:100]} on {str(block.get('input'))[:1000]}]"
     found = [f"{string(each.get('title'))} {string(each.get('url'))}".strip() for each in objects(block.get("content"))]
-    about = "; ".join(filter(None, found)) or words(block.get("content")) or string(block.get("tool_name"))
+    about = "; ".join(filter(None, found)) or plain_text(block.get("content")) or string(block.get("tool_name"))
     about = about or string(block.get("title")) or string(block.get("text"))
     return f"[{kind[:60] or 'unknown'} block{': ' * bool(about)}{about[:2000]}]"

@@ -4,21 +4,21 @@ import re
 
 from forkcli.protocol.blocks import Block, Json
 from forkcli.protocol.records import Usage
-from forkcli.store.importers.loose import (
+from forkcli.store.importers.lenient_json import (
     call,
-    embedded,
+    embedded_json,
     key,
     mapping,
-    moment,
     number,
     objects,
     parts,
+    plain_text,
     result,
     string,
-    thought,
-    words,
+    thinking_block,
+    timestamp,
 )
-from forkcli.store.importers.transcript import Losses, Transcript, Turn
+from forkcli.store.importers.transcript import ImportReport, Transcript, Turn
 
 _INJECTED = re.compile(
     r"\s*(# AGENTS\.md instructions|<(environment_context|user_instructions|permissions instructions|INSTRUCTIONS)>)"
@@ -40,8 +40,8 @@ def recognises(lines: list[Json]) -> bool:
     )
 
 
-def read(lines: list[Json], losses: Losses) -> Transcript:
-    rollout = _Rollout(losses)
+def read(lines: list[Json], report: ImportReport) -> Transcript:
+    rollout = _Rollout(report)
     for line in lines:
         rollout.take(line)
     return rollout.transcript
@@ -52,14 +52,14 @@ def _is_old_header(line: Json) -> bool:
 
 
 class _Rollout:
-    def __init__(self, losses: Losses) -> None:
-        self.transcript, self._losses = Transcript("codex"), losses
+    def __init__(self, report: ImportReport) -> None:
+        self.transcript, self._report = Transcript("codex"), report
         self._turns = self.transcript.turns
         self._time, self._model = 0.0, ""
         self._total: object = None  # the running count of tokens, as last seen
 
     def take(self, line: Json) -> None:
-        self._time, payload = moment(line.get("timestamp")), mapping(line.get("payload"))
+        self._time, payload = timestamp(line.get("timestamp")), mapping(line.get("payload"))
         match line.get("type"):
             case "response_item":
                 self._item(payload)
@@ -81,9 +81,9 @@ class _Rollout:
         if self.transcript.id:
             return
         self.transcript.id, self.transcript.folder = key(header.get("id")), string(header.get("cwd"))
-        self._losses.leave("system prompt", bool(header.get("base_instructions") or header.get("instructions")))
+        self._report.left_out("system prompt", bool(header.get("base_instructions") or header.get("instructions")))
         if header.get("history_base"):
-            self._losses.remarks.append("It is a fork, whose earlier messages are only in its parent's rollout.")
+            self._report.remarks.append("It is a fork, whose earlier messages are only in its parent's rollout.")
 
     def _event(self, event: Json) -> None:
         match event.get("type"):
@@ -99,7 +99,7 @@ class _Rollout:
         while count and self._turns:
             if self._turns.pop().kind == "prompt":
                 count -= 1
-                self._losses.leave("rolled-back turn")
+                self._report.left_out("rolled-back turn")
 
     def _count(self, info: Json) -> None:
         """The same count is announced again whenever the rate limits are."""
@@ -113,8 +113,8 @@ class _Rollout:
     def _compaction(self, payload: Json) -> None:
         """An encrypted summary is of no use, so there the earlier messages stay."""
         if not (summary := string(payload.get("message"))).strip():
-            return self._losses.leave("encrypted compaction")
-        kept = [words(item.get("content")) for item in objects(payload.get("replacement_history"))]
+            return self._report.left_out("encrypted compaction")
+        kept = [plain_text(item.get("content")) for item in objects(payload.get("replacement_history"))]
         kept = [text for text in kept if not _INJECTED.match(text) and summary not in text]
         return self._turns.append(Turn("summary", parts([*kept, summary]), self._time))
 
@@ -126,11 +126,13 @@ class _Rollout:
         elif kind == "message" and item.get("role") == "user":
             self._user(parts(item.get("content")))
         elif kind == "message" and item.get("role") in ("developer", "system"):
-            self._losses.leave("injected instruction")
+            self._report.left_out("injected instruction")
         elif kind == "reasoning":
-            self._reply([thought(words(item.get("summary")) or words(item.get("content")))])
+            self._reply([thinking_block(plain_text(item.get("summary")) or plain_text(item.get("content")))])
         elif kind in _CALLS:
-            arguments = embedded(item["arguments"]) if "arguments" in item else item.get("input", item.get("action"))
+            arguments = (
+                embedded_json(item["arguments"]) if "arguments" in item else item.get("input", item.get("action"))
+            )
             self._reply([call(identity, item.get("name") or kind.removesuffix("_call"), arguments)])
         elif kind in _SERVER_CALLS:
             about = item.get("action") or item.get("revised_prompt")
@@ -138,11 +140,11 @@ class _Rollout:
         elif kind in _OUTPUTS:
             self._turns.append(Turn("results", [_result(identity, item.get("output", item.get("tools")))], self._time))
         elif kind == "agent_message":
-            said = words(item.get("content"))
+            said = plain_text(item.get("content"))
             lead = f"Message from {string(item.get('author')) or 'another agent'}:\n"
             self._turns.append(Turn("notice", parts(said and lead + said), self._time))
         else:
-            self._losses.leave("encrypted compaction" if kind == "compaction" else "unknown line")
+            self._report.left_out("encrypted compaction" if kind == "compaction" else "unknown line")
 
     def _reply(self, content: list[Block]) -> None:
         if not self._turns or self._turns[-1].kind != "reply":
@@ -152,16 +154,16 @@ class _Rollout:
 
     def _user(self, content: list[Block]) -> None:
         own = [part for part in content if not _INJECTED.match(string(part.get("text")))]
-        self._losses.leave("injected instruction", len(content) - len(own))
-        if not self.transcript.folder and (folder := _FOLDER.search(words(content))):
+        self._report.left_out("injected instruction", len(content) - len(own))
+        if not self.transcript.folder and (folder := _FOLDER.search(plain_text(content))):
             self.transcript.folder = folder[1]
         if own:
-            self._turns.append(Turn("notice" if _NOTICE.match(words(own)) else "prompt", own, self._time))
+            self._turns.append(Turn("notice" if _NOTICE.match(plain_text(own)) else "prompt", own, self._time))
 
 
 def _result(identity: object, output: object) -> Block:
     """Shell output may be wrapped in JSON, and then the exit code is the only sign of an error."""
-    wrapper = mapping(embedded(output) if string(output).startswith('{"') else output)
+    wrapper = mapping(embedded_json(output) if string(output).startswith('{"') else output)
     if "output" in wrapper and set(wrapper) <= {"output", "metadata"}:
         code = mapping(wrapper.get("metadata")).get("exit_code")
         return result(identity, wrapper["output"], error=bool(code))

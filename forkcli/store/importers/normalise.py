@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from forkcli.protocol import wording
 from forkcli.protocol.blocks import Block, result_block, text_block
-from forkcli.store.importers.blocks import Blocks
-from forkcli.store.importers.loose import key
-from forkcli.store.importers.transcript import Losses, Turn
+from forkcli.store.importers.blocks import BlockConverter
+from forkcli.store.importers.lenient_json import key
+from forkcli.store.importers.transcript import ImportReport, Turn
 
 
 @dataclass(slots=True)
@@ -28,7 +28,7 @@ class Step:
     exchanges: list[Exchange] = field(default_factory=list)
 
 
-def normalise(turns: list[Turn], blocks: Blocks, losses: Losses) -> list[Step]:
+def normalise(turns: list[Turn], blocks: BlockConverter, report: ImportReport) -> list[Step]:
     steps = []
     waiting: defaultdict[str, list[Exchange]] = defaultdict(list)  # ids repeat, so the next to answer is last
     for turn in turns:
@@ -39,7 +39,7 @@ def normalise(turns: list[Turn], blocks: Blocks, losses: Losses) -> list[Step]:
                 if open_calls:
                     _answer(open_calls.pop(), block, turn.time, blocks)
                 else:
-                    losses.mend("result{s} with no call")
+                    report.repaired("result{s} with no call")
                     steps.append(Step(Turn("notice", [], turn.time), _as_text(blocks.output(block))))
             elif kept := blocks.of_reply(block) if turn.kind == "reply" else blocks.of_user(block):
                 step.content.append(kept)
@@ -48,11 +48,11 @@ def normalise(turns: list[Turn], blocks: Blocks, losses: Losses) -> list[Step]:
                     step.exchanges.append(Exchange(key(block.get("id")), kept["id"], lost))
         for exchange in reversed(step.exchanges):
             waiting[exchange.given_id].append(exchange)
-    losses.mend("call{s} with no result", sum(map(len, waiting.values())))
+    report.repaired("call{s} with no result", sum(map(len, waiting.values())))
     return steps
 
 
-def _answer(exchange: Exchange, result: Block, time: float, blocks: Blocks) -> None:
+def _answer(exchange: Exchange, result: Block, time: float, blocks: BlockConverter) -> None:
     exchange.result = result_block(exchange.id, blocks.output(result), error=result.get("is_error") is True)
     exchange.time, exchange.answered = time, True
 

@@ -1,8 +1,17 @@
 """OpenAI chat JSON, with the old function calls and SWE-agent's variant."""
 
 from forkcli.protocol.blocks import Block, Json
-from forkcli.store.importers.loose import call, embedded, mapping, objects, parts, result, string, thought
-from forkcli.store.importers.transcript import Losses, Transcript, Turn
+from forkcli.store.importers.lenient_json import (
+    call,
+    embedded_json,
+    mapping,
+    objects,
+    parts,
+    result,
+    string,
+    thinking_block,
+)
+from forkcli.store.importers.transcript import ImportReport, Transcript, Turn
 
 
 def recognises(messages: list[Json]) -> bool:
@@ -12,7 +21,7 @@ def recognises(messages: list[Json]) -> bool:
     )
 
 
-def read(body: Json, messages: list[Json], losses: Losses) -> Transcript:
+def read(body: Json, messages: list[Json], report: ImportReport) -> Transcript:
     transcript = Transcript("openai")
     for message in messages:
         content = message.get("content")
@@ -20,24 +29,24 @@ def read(body: Json, messages: list[Json], losses: Losses) -> Transcript:
             case "user":
                 transcript.turns.append(Turn("prompt", parts(content)))
             case "assistant":
-                transcript.turns.append(Turn("reply", _reply(message, losses), model=string(body.get("model"))))
+                transcript.turns.append(Turn("reply", _reply(message, report), model=string(body.get("model"))))
             case "tool" | "function":
                 listed = message.get("tool_call_ids")
                 ids = listed if isinstance(listed, list) and listed else [message.get("tool_call_id")]
                 # The old function calls have no ids, and so pair in order.
                 transcript.turns.append(Turn("results", [result(identity, content) for identity in ids]))
             case role:
-                losses.leave("system prompt" if role in ("system", "developer") else "unknown line")
+                report.left_out("system prompt" if role in ("system", "developer") else "unknown line")
     return transcript
 
 
-def _reply(message: Json, losses: Losses) -> list[Block]:
+def _reply(message: Json, report: ImportReport) -> list[Block]:
     thinking = string(message.get("reasoning_content") or message.get("reasoning"))
-    content = [*[thought(thinking)] * bool(thinking), *parts(message.get("content") or message.get("refusal"))]
+    content = [*[thinking_block(thinking)] * bool(thinking), *parts(message.get("content") or message.get("refusal"))]
     old = [{"function": message["function_call"]}] if message.get("function_call") else []
-    for each in objects(embedded(message.get("tool_calls"))) or old:
+    for each in objects(embedded_json(message.get("tool_calls"))) or old:
         function = mapping(each.get("function") or each.get("custom")) or each
-        arguments = embedded(function.get("arguments"))
-        losses.mend("call{s} with invalid arguments", bool(arguments) and not isinstance(arguments, dict))
+        arguments = embedded_json(function.get("arguments"))
+        report.repaired("call{s} with invalid arguments", bool(arguments) and not isinstance(arguments, dict))
         content.append(call(each.get("id"), function.get("name"), arguments or function.get("input")))
     return content

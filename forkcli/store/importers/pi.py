@@ -1,9 +1,9 @@
 """pi: whole messages, in a list (version 1) or in a tree."""
 
 from forkcli.protocol.blocks import Block, Json
-from forkcli.store.importers.chain import path_to
-from forkcli.store.importers.loose import call, key, mapping, moment, number, parts, result, string, usage
-from forkcli.store.importers.transcript import Losses, Transcript, Turn
+from forkcli.store.importers.active_path import path_to
+from forkcli.store.importers.lenient_json import call, key, mapping, number, parts, result, string, timestamp, usage
+from forkcli.store.importers.transcript import ImportReport, Transcript, Turn
 
 _SETTINGS = ("session", "model_change", "thinking_level_change", "custom", "label", "session_info")
 
@@ -16,14 +16,14 @@ def recognises(lines: list[Json]) -> bool:
     )
 
 
-def read(lines: list[Json], losses: Losses) -> Transcript:
+def read(lines: list[Json], report: ImportReport) -> Transcript:
     header = next((line for line in lines if line.get("type") == "session"), {})
     transcript = Transcript("pi", id=key(header.get("id")), folder=string(header.get("cwd")))
     turns: dict[str, Turn] = {}  # by their entries' ids, and by their places in the file
-    for place in _active(lines, losses):
+    for place in _active(lines, report):
         entry = lines[place]
-        turn = _turn(entry, transcript, losses)
-        turn.time = moment(entry.get("timestamp"))
+        turn = _turn(entry, transcript, report)
+        turn.time = timestamp(entry.get("timestamp"))
         if turn.kind == "summary":
             turn.keeps = turns.get(key(entry.get("firstKeptEntryId")) or f"#{key(entry.get('firstKeptEntryIndex'))}")
         turns[f"#{place}"] = turns[key(entry.get("id"))] = turn
@@ -31,31 +31,31 @@ def read(lines: list[Json], losses: Losses) -> Transcript:
     return transcript
 
 
-def _active(lines: list[Json], losses: Losses) -> list[int]:
+def _active(lines: list[Json], report: ImportReport) -> list[int]:
     tree = [place for place, line in enumerate(lines) if "parentId" in line]
     if not tree:
         return list(range(len(lines)))
     links = [(key(lines[place].get("id")), key(lines[place]["parentId"])) for place in tree]
-    active = [tree[step] for step in path_to(len(tree) - 1, links, losses)]
+    active = [tree[step] for step in path_to(len(tree) - 1, links, report)]
     for line in (lines[place] for place in sorted(set(range(len(lines))) - set(active))):
         if line.get("type") not in _SETTINGS:
-            losses.leave("line{s} off the active branch" if "parentId" in line else "unknown line")
+            report.left_out("line{s} off the active branch" if "parentId" in line else "unknown line")
     return active
 
 
-def _turn(entry: Json, transcript: Transcript, losses: Losses) -> Turn:
+def _turn(entry: Json, transcript: Transcript, report: ImportReport) -> Turn:
     """Every entry gives one, if only an empty one, since a compaction may keep from any of them."""
     body = mapping(entry.get("message")) if entry.get("type") == "message" else entry
     match body.get("role") if entry.get("type") == "message" else entry.get("type"):
         case "user":
             return Turn("prompt", parts(body.get("content")))
         case "assistant":
-            return _reply(body, losses)
+            return _reply(body, report)
         case "toolResult":
             transcript.diffs[key(body.get("toolCallId"))] = string(mapping(body.get("details")).get("diff"))
             return Turn("results", [result(body.get("toolCallId"), body.get("content"), error=body.get("isError"))])
         case "bashExecution" if body.get("excludeFromContext"):
-            losses.leave("private shell command")
+            report.left_out("private shell command")
         case "bashExecution":
             ending = f"\n[It exited with {code}.]" if (code := number(body.get("exitCode"))) else ""
             ran = f"The user ran `{string(body.get('command'))}`:\n{string(body.get('output'))}{ending}"
@@ -72,15 +72,15 @@ def _turn(entry: Json, transcript: Transcript, losses: Losses) -> Turn:
         case "session_info":
             transcript.title = string(body.get("name"))
         case kind if kind not in _SETTINGS:
-            losses.leave("unknown line")
+            report.left_out("unknown line")
     return Turn("notice", [])
 
 
-def _reply(message: Json, losses: Losses) -> Turn:
+def _reply(message: Json, report: ImportReport) -> Turn:
     content = list(map(_block, parts(message.get("content"))))
     if message.get("stopReason") in ("aborted", "error"):
         written = [block for block in content if block["type"] != "tool_use"]
-        losses.leave("aborted call", len(content) - len(written))
+        report.left_out("aborted call", len(content) - len(written))
         content = written
     counts = mapping(message.get("usage"))
     cost = mapping(counts.get("cost")).get("total")

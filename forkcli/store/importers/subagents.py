@@ -8,9 +8,9 @@ from pathlib import Path
 from forkcli.protocol.blocks import Json
 from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.limits import MAX_AGENT_DEPTH
-from forkcli.store.importers.loose import key, mapping, objects, string, words
-from forkcli.store.importers.transcript import Losses, Transcript
-from forkcli.store.importers.values import values_in
+from forkcli.store.importers.json_file import read_objects
+from forkcli.store.importers.lenient_json import key, mapping, objects, plain_text, string
+from forkcli.store.importers.transcript import ImportReport, Transcript
 from forkcli.store.reader import decode, read_bytes
 
 _FILES = "agent-*.jsonl"
@@ -18,7 +18,7 @@ _SAFE_NAME = re.compile(r"[\w-]{1,100}", re.ASCII)
 _HEAD_BYTES = 1 << 18
 
 
-def inside(lines: list[Json]) -> list[list[Json]]:
+def in_session_file(lines: list[Json]) -> list[list[Json]]:
     """Early versions kept them in the session's own file, with no id: there each root starts another."""
     chains: defaultdict[str, list[Json]] = defaultdict(list)
     owners: dict[str, str] = {}
@@ -30,15 +30,15 @@ def inside(lines: list[Json]) -> list[list[Json]]:
     return list(chains.values())
 
 
-def beside(path: Path, session: str, losses: Losses) -> Iterator[list[Json]]:
+def in_other_files(path: Path, session: str, report: ImportReport) -> Iterator[list[Json]]:
     folders = {path.parent / name / "subagents" for name in (path.stem, session) if _SAFE_NAME.fullmatch(name)}
     files = {file for folder in folders for file in folder.rglob(_FILES)}
     files |= {file for file in path.parent.glob(_FILES) if session and file != path and _belongs(file, session)}
     for file in sorted(files):
         try:
-            yield values_in(read_bytes(file), str(file), losses)
+            yield read_objects(read_bytes(file), str(file), report)
         except (BadInputError, RecursionError):
-            losses.leave("unreadable subagent file")
+            report.left_out("unreadable subagent file")
 
 
 def _belongs(file: Path, session: str) -> bool:
@@ -50,7 +50,7 @@ def _belongs(file: Path, session: str) -> bool:
     return bool(re.search(rf'"sessionId"\s*:\s*"{re.escape(session)}"', head))
 
 
-def adopt(agents: list[tuple[Transcript, list[Json]]], losses: Losses) -> None:
+def attach_to_parents(agents: list[tuple[Transcript, list[Json]]], report: ImportReport) -> None:
     """Put each subagent under the agent that called it. The first is the session's own, and takes those left over."""
     main = agents[0][0]
     orphans: dict[str, Transcript] = {}
@@ -59,15 +59,15 @@ def adopt(agents: list[tuple[Transcript, list[Json]]], losses: Losses) -> None:
         if child.turns and _task(child) != "Warmup" and not name.startswith(("acompact-", "aprompt_suggestion-")):
             orphans[name] = child
         else:
-            losses.leave("housekeeping subagent")
+            report.left_out("housekeeping subagent")
     lines_of = dict(agents)
-    named = {name for _, lines in agents for name in _named(lines).values()}
+    named = {name for _, lines in agents for name in _agents_by_call(lines).values()}
     by_task: defaultdict[str, list[str]] = defaultdict(list)  # one that was cut off has no result to name it
     for name in (name for name in orphans if name not in named):
         by_task[_task(orphans[name])].append(name)
     parents = [(main, 0)]
     for parent, depth in parents:
-        names = _named(lines_of[parent])
+        names = _agents_by_call(lines_of[parent])
         for call in (block for turn in parent.turns for block in turn.content if block["type"] == "tool_use"):
             arguments, identity = mapping(call.get("input")), key(call.get("id"))
             name, task = names.get(identity, ""), string(arguments.get("prompt")).strip()
@@ -82,10 +82,10 @@ def adopt(agents: list[tuple[Transcript, list[Json]]], losses: Losses) -> None:
 
 
 def _task(child: Transcript) -> str:
-    return words(child.turns[0].content).strip()
+    return plain_text(child.turns[0].content).strip()
 
 
-def _named(lines: list[Json]) -> dict[str, str]:
+def _agents_by_call(lines: list[Json]) -> dict[str, str]:
     """The subagent that each call's result or progress names."""
     names: dict[str, str] = {}
     for line in lines:

@@ -32,22 +32,22 @@ class Transcript:
     call: str = ""  # a subagent's: the parent's call that started it, where that is known
 
 
-class Losses:
+class ImportReport:
     """What an import left out or repaired. In a phrase, `{s}` marks the place of the plural, by default the end."""
 
     def __init__(self) -> None:
-        self._left: Counter[str] = Counter()
-        self._mended: Counter[str] = Counter()
+        self._left_out: Counter[str] = Counter()
+        self._repaired: Counter[str] = Counter()
         self.remarks: list[str] = []
 
-    def leave(self, phrase: str, count: int = 1) -> None:
-        self._left[phrase] += count
+    def left_out(self, phrase: str, count: int = 1) -> None:
+        self._left_out[phrase] += count
 
-    def mend(self, phrase: str, count: int = 1) -> None:
-        self._mended[phrase] += count
+    def repaired(self, phrase: str, count: int = 1) -> None:
+        self._repaired[phrase] += count
 
     def sentences(self) -> list[str]:
-        groups = (("Left out", +self._left), ("Repaired", +self._mended))
+        groups = (("Left out", +self._left_out), ("Repaired", +self._repaired))
         told = [f"{verb}: {', '.join(map(_counted, counts.items()))}." for verb, counts in groups if counts]
         return [*told, *self.remarks]
 

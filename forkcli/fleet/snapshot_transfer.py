@@ -6,39 +6,39 @@ from forkcli.fleet.database import Database
 from forkcli.workspace.git import GitError, in_thread
 from forkcli.workspace.snapshots import Snapshots
 
-LARGEST_PACK = 256 << 20
+MAX_PACK_BYTES = 256 << 20
 
 
 def pack(snapshots: Snapshots, tree: str, base: str = "") -> bytes:
     wanted = f"{tree}\n^{base}\n" if base else f"{tree}\n"
     data = os.fsencode(snapshots.git("pack-objects", "--revs", "--stdout", "--quiet", stdin=wanted.encode()))
-    if len(data) > LARGEST_PACK:
+    if len(data) > MAX_PACK_BYTES:
         raise GitError(
-            f"The files take {len(data) >> 20:,} MB compressed, and at most {LARGEST_PACK >> 20} MB can go through "
+            f"The files take {len(data) >> 20:,} MB compressed, and at most {MAX_PACK_BYTES >> 20} MB can go through "
             "the database. Add the large ones to .gitignore."
         )
     return data
 
 
-class Trees:
+class SnapshotTransfer:
     """One job's trees on this machine. `keeper` is the session that they are pinned for."""
 
-    def __init__(self, database: Database, snapshots: Snapshots, job: str, base: str, keeper: str) -> None:
+    def __init__(self, database: Database, snapshots: Snapshots, job: str, base: str, session: str) -> None:
         self._database, self._snapshots = database, snapshots
-        self._job, self._base, self._keeper = job, base, keeper
-        self._on_both_sides = {""}
+        self._job, self._base, self._session = job, base, session
+        self._transferred = {""}
 
     async def send(self, tree: str) -> None:
-        if self._base and tree not in self._on_both_sides:
+        if self._base and tree not in self._transferred:
             data = await in_thread(pack, self._snapshots, tree, self._base)
             await self._database.rows(
                 "INSERT INTO forkagent.trees VALUES (%s, %s, %s) ON CONFLICT DO NOTHING", self._job, tree, data
             )
-            self._on_both_sides.add(tree)
+            self._transferred.add(tree)
 
     async def fetch(self, tree: str) -> None:
         """A tree that is here already is unpacked all the same: another process may be only halfway through it."""
-        if self._base and tree not in self._on_both_sides:
+        if self._base and tree not in self._transferred:
             data = await self._database.value(
                 "SELECT pack FROM forkagent.trees WHERE job = %s AND tree = %s", self._job, tree
             )
@@ -46,5 +46,5 @@ class Trees:
                 raise GitError(f"The files of job {self._job} are missing from the database.")
             self._snapshots.create()
             await in_thread(self._snapshots.git, "unpack-objects", "-q", stdin=data)
-            self._snapshots.pin(self._keeper, tree)
-            self._on_both_sides.add(tree)
+            self._snapshots.pin(self._session, tree)
+            self._transferred.add(tree)

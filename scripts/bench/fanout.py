@@ -1,6 +1,6 @@
 """What a fork costs beside its peers: a 400 KB history, then children that each stream 100 pieces for one second.
 
-    .venv/bin/python scripts/bench_fanout.py [--children 10 100 1000] [--only forkagent gather] [--runs 3]
+    .venv/bin/python scripts/bench/fanout.py [--children 10 100 1000] [--only forkagent gather] [--runs 3]
 
 Overhead is the time from the end of the reply that forks to the arrival of the parent's next request, less that
 second. The API is a stand-in on loopback, in this process. The peers install into an environment of their own.

@@ -11,7 +11,7 @@ import msgspec
 from forkcli.protocol import limits
 from forkcli.protocol.blocks import Json, clean_json
 from forkcli.protocol.errors import BadInputError
-from forkcli.store.importers.transcript import Losses
+from forkcli.store.importers.transcript import ImportReport
 from forkcli.store.reader import decode
 
 _ZSTD = b"\x28\xb5\x2f\xfd"
@@ -21,7 +21,7 @@ _GAP = re.compile(r"[\s,\[\]\x00\x1e\ufeff]*")
 _LENIENT = json.JSONDecoder(strict=False, parse_constant=lambda _: None)
 
 
-def values_in(data: bytes, name: str, losses: Losses) -> list[Json]:
+def read_objects(data: bytes, name: str, report: ImportReport) -> list[Json]:
     text = decode(_unpack(data, name) if data.startswith(_ZSTD) else data)
     if not text or text.isspace():
         raise BadInputError(f"{name} is empty.")
@@ -33,7 +33,7 @@ def values_in(data: bytes, name: str, losses: Losses) -> list[Json]:
         if not any(values) and text.lstrip().startswith(("{", "[")):
             raise BadInputError(f"{name} is not a session or a transcript: its JSON is broken ({error}).") from None
     found = [value for value in values if isinstance(value, dict)]
-    losses.leave("unreadable line", len(values) - len(found))
+    report.left_out("unreadable line", len(values) - len(found))
     limits.check_nesting(values)
     return found
 

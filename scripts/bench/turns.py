@@ -1,4 +1,4 @@
-"""Whether a turn costs more in a long session: `.venv/bin/python -m scripts.bench_turns`."""
+"""Whether a turn costs more in a long session: `.venv/bin/python -m scripts.bench.turns`."""
 
 import asyncio
 import os

@@ -1,4 +1,4 @@
-"""Maps across machines, against the tests' stand-in API: `.venv/bin/python -m scripts.bench_fleet`.
+"""Maps across machines, against the tests' stand-in API: `.venv/bin/python -m scripts.bench.fleet`.
 
 PostgreSQL runs on loopback with fsync on. It takes about two minutes.
 """

@@ -1,7 +1,7 @@
 import pytest
 
 from forkcli.protocol.records import ToolEnd
-from tests.imports.samples import PATCH, assistant, line, result, save, sidechain, text, use, user
+from tests.store.importers.samples import PATCH, assistant, line, result, save, sidechain, text, use, user
 
 OPENING = [user("u1", None, "First"), assistant("a1", "u1", text("One"))]
 

@@ -9,10 +9,10 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from forkcli import config
-from forkcli.fleet.attempt import Bench
+from forkcli.fleet.attempt import JobContext
 from forkcli.fleet.database import Database
 from forkcli.fleet.job import Job
-from forkcli.fleet.trees import Trees
+from forkcli.fleet.snapshot_transfer import SnapshotTransfer
 from forkcli.machine import Machine
 from forkcli.runtime import Runtime
 from forkcli.store import index
@@ -21,23 +21,23 @@ from forkcli.workspace.git import GitError, in_thread
 IDLE_SECONDS = 60.0
 
 
-class Benches:
+class JobCache:
     def __init__(self, database: Database, runtime: Runtime) -> None:
         self._database, self._runtime = database, runtime
-        self._benches: dict[str, Bench] = {}  # by the job's session, as a resume may change its limits
+        self._contexts: dict[str, JobContext] = {}  # by the job's session, as a resume may change its limits
         self._users: Counter[str] = Counter()
         self._last_used: dict[str, float] = {}
         self._making = asyncio.Lock()
 
     @contextlib.asynccontextmanager
-    async def use(self, job: str, session: str) -> AsyncIterator[Bench]:
+    async def use(self, job: str, session: str) -> AsyncIterator[JobContext]:
         self._users[session] += 1
         try:
-            if session not in self._benches:
+            if session not in self._contexts:
                 async with self._making:
-                    if session not in self._benches:
-                        self._benches[session] = await self._make(await Job.load(self._database, job))
-            yield self._benches[session]
+                    if session not in self._contexts:
+                        self._contexts[session] = await self._make(await Job.load(self._database, job))
+            yield self._contexts[session]
         finally:
             self._users -= Counter([session])
             self._last_used[session] = time.monotonic()
@@ -46,16 +46,16 @@ class Benches:
         for session, used in list(self._last_used.items()):
             if not self._users[session] and time.monotonic() - used >= idle:
                 self._last_used.pop(session, None)
-                if bench := self._benches.pop(session, None):
-                    await in_thread(self._clear, bench)
+                if context := self._contexts.pop(session, None):
+                    await in_thread(self._clear, context)
 
-    async def _make(self, job: Job) -> Bench:
+    async def _make(self, job: Job) -> JobContext:
         name, machine = f"{job.id}-{index.new_id()}", self._runtime.machine
-        trees = Trees(self._database, machine.snapshots, job.id, job.plan.tree, name)
+        transfer = SnapshotTransfer(self._database, machine.snapshots, job.id, job.plan.tree, name)
         if job.plan.tree:
-            await trees.fetch(job.plan.tree)
+            await transfer.fetch(job.plan.tree)
             machine = await in_thread(self._machine_for_copies, job.plan.subfolder)
-        return Bench(job, name, machine, trees)
+        return JobContext(job, name, machine, transfer)
 
     def _machine_for_copies(self, subfolder: str) -> Machine:
         """Copies stand in the place of the worker's own project, and borrow its ignored folders, such as .venv."""
@@ -74,9 +74,9 @@ class Benches:
         machine.environment, machine.project.root = own.environment, root
         return machine
 
-    def _clear(self, bench: Bench) -> None:
-        if bench.machine is not self._runtime.machine:
-            bench.machine.project.close()
-        shutil.rmtree(index.state_folder(bench.name), ignore_errors=True)
+    def _clear(self, context: JobContext) -> None:
+        if context.machine is not self._runtime.machine:
+            context.machine.project.close()
+        shutil.rmtree(index.state_folder(context.name), ignore_errors=True)
         with contextlib.suppress(GitError, OSError):
-            bench.machine.snapshots.forget(bench.name, grace="1.day.ago")
+            context.machine.snapshots.forget(context.name, grace="1.day.ago")

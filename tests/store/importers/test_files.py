@@ -8,7 +8,7 @@ import zstandard
 from forkcli.protocol import limits
 from forkcli.protocol.errors import BadInputError
 from forkcli.store import loading
-from tests.imports.samples import PROMPT, SAMPLES, Imported, save, use
+from tests.store.importers.samples import PROMPT, SAMPLES, Imported, save, use
 
 
 def lines_of(values, **options):

@@ -13,7 +13,7 @@ from forkcli.protocol.blocks import Block, result_block, text_block
 from forkcli.protocol.limits import MAX_AGENT_DEPTH
 from forkcli.protocol.records import MAIN, AgentStarted, Header, Message, Record, Switch
 from forkcli.protocol.session import Session
-from forkcli.store import shapes
+from forkcli.store import validation
 
 # Both end up in file names.
 _AGENT_ID = re.compile(rf"main|[0-9]{{1,9}}(\.[0-9]{{1,9}}){{0,{MAX_AGENT_DEPTH - 1}}}")
@@ -21,17 +21,17 @@ _SESSION_ID = re.compile(r"[\w-]{1,64}", re.ASCII)
 _LOST_SETUP = replace(setups.BLANK, id="lost")  # under BLANK itself, a message counts as imported
 
 
-class Mender:
+class Repairer:
     def __init__(self, header: Header, records: Iterable[Record]) -> None:
         self.session = Session()
         self.records: list[Record] = []
         self.faults: dict[str, None] = {}  # in order, each once
         self._calls: set[str] = set()
-        header = header if shapes.is_sound(header) else replace(header, time=0.0)
+        header = header if validation.is_valid(header) else replace(header, time=0.0)
         self._keep(header if _SESSION_ID.fullmatch(header.id) else replace(header, id="recovered"))
         for record in records:
             try:
-                if not shapes.is_sound(record):
+                if not validation.is_valid(record):
                     raise KeyError(record.time)
                 if isinstance(record, Message):
                     self._keep(self._message(record))
@@ -83,13 +83,13 @@ class Mender:
             self.faults[f"message id {message.parent} is missing"] = None
             message = replace(message, parent=agent.head.id if agent.head else None)
         if message.kind == "reply":
-            content = [self._replied(message, block) for block in message.content]
+            content = [self._reply_block(message, block) for block in message.content]
         else:
-            content = [self._heard(agent, block) for block in message.content]
+            content = [self._user_block(agent, block) for block in message.content]
         return message if all(map(is_, content, message.content)) else replace(message, content=tuple(content))
 
-    def _replied(self, reply: Message, block: Block) -> Block:
-        if not shapes.fits_reply(block):
+    def _reply_block(self, reply: Message, block: Block) -> Block:
+        if not validation.is_reply_block(block):
             return self._unusable()
         if block["type"] == "tool_use":
             if block["id"] in self._calls and self._repeats(reply, block):
@@ -110,9 +110,9 @@ class Mender:
         self.faults["a part of a message is unusable"] = None
         return text_block("[A damaged part of the saved session was here.]")
 
-    def _heard(self, agent: Agent, block: Block) -> Block:
+    def _user_block(self, agent: Agent, block: Block) -> Block:
         """A result with no content stands for the one in its `tool_end` record."""
-        if not shapes.fits_user(block):
+        if not validation.is_user_block(block):
             return self._unusable()
         if block["type"] != "tool_result" or "content" in block:
             return block

@@ -6,7 +6,7 @@ import pytest
 
 from forkcli.protocol import wording
 from forkcli.store import loading
-from tests.imports.samples import SAMPLES, save
+from tests.store.importers.samples import SAMPLES, save
 from tests.support import rules
 
 

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from forkcli.protocol.records import Usage
-from tests.imports.samples import entry, png, result, said, text, tool_call, use, wrapped
+from tests.store.importers.samples import entry, png, result, said, text, tool_call, use, wrapped
 
 
 def test_codex_merges_a_run_into_one_reply_and_leaves_out_what_was_injected(load):

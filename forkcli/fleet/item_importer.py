@@ -21,7 +21,7 @@ from forkcli.protocol.records import (
 from forkcli.store.journal import Journal
 
 
-class Graft:
+class ItemImporter:
     def __init__(self, journal: Journal, number: int) -> None:
         self._journal, self._session = journal, journal.session
         self._own = re.compile(rf"{number}(\.[0-9]{{1,9}})*")
@@ -50,13 +50,13 @@ class Graft:
                     id=self._messages[record.id],
                     parent=self._message(record.parent),
                     keep_from=self._message(record.keep_from),
-                    takes=self._letters(record.takes),
-                    content=tuple(self._whole(record.agent, block) for block in record.content),
+                    takes=self._mail_ids(record.takes),
+                    content=tuple(self._with_result(record.agent, block) for block in record.content),
                 )
             case AgentStarted():
                 return replace(record, base=self._message(record.base), keep_from=self._message(record.keep_from))
             case ToolEnd():
-                return replace(record, takes=self._letters(record.takes))
+                return replace(record, takes=self._mail_ids(record.takes))
             case Snapshot():
                 return replace(record, message=self._message(record.message))
             case Status():
@@ -69,10 +69,10 @@ class Graft:
     def _message(self, old: int | None) -> int | None:
         return None if old is None else self._messages.get(old, old)
 
-    def _letters(self, old: Iterable[int]) -> tuple[int, ...]:
+    def _mail_ids(self, old: Iterable[int]) -> tuple[int, ...]:
         return tuple(self._mail[each] for each in old)
 
-    def _whole(self, agent: str, block: Block) -> Block:
+    def _with_result(self, agent: str, block: Block) -> Block:
         """A saved result with no content stands for the one in its `tool_end` record."""
         if block["type"] == "tool_result" and "content" not in block:
             return self._session.agents[agent].ended_calls[block["tool_use_id"]].result

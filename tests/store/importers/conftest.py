@@ -1,6 +1,6 @@
 import pytest
 
-from tests.imports.samples import Imported, save
+from tests.store.importers.samples import Imported, save
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ _NESTED = frozenset({dict, list})
 _RESULT_FIELDS = {"type", "tool_use_id", "content", "is_error"}
 
 
-def is_sound(record: Record) -> bool:
+def is_valid(record: Record) -> bool:
     """A message's blocks are judged one by one, so that a bad one does not cost the rest."""
     if not 0 <= record.time < MAX_NUMBER:
         return False
@@ -25,7 +25,7 @@ def is_sound(record: Record) -> bool:
     if type(record) is ToolEnd:
         return _is_result(record.result) and "content" in record.result and record.result["tool_use_id"] == record.call
     if type(record) is Mail:
-        return _are_said(record.attached)
+        return _all_text_or_media(record.attached)
     if type(record) is Setup:
         check_nesting([*record.tools, record.thinking])
         names = {tool["name"] for tool in record.tools if _is_tool(tool)}
@@ -33,7 +33,7 @@ def is_sound(record: Record) -> bool:
     return type(record) is not UserMap or bool(record.terms.stages)
 
 
-def fits_reply(block: Block) -> bool:
+def is_reply_block(block: Block) -> bool:
     """A reply is saved as the server sent it, so its blocks may have fields that are unknown here."""
     kind = block.get("type")
     if kind == "text" and len(block) == 2:
@@ -53,8 +53,8 @@ def fits_reply(block: Block) -> bool:
     return kind in ("text", "thinking") and type(block.get(kind)) is str
 
 
-def fits_user(block: Block) -> bool:
-    return _is_result(block) or _is_said(block)
+def is_user_block(block: Block) -> bool:
+    return _is_result(block) or _is_text_or_media(block)
 
 
 def _is_result(block: Block) -> bool:
@@ -62,17 +62,17 @@ def _is_result(block: Block) -> bool:
         return False
     content = block.get("content", "its tool_end record has it")
     if type(content) is list:
-        whole = _are_said(content) and all(part["type"] != "text" or part["text"].strip() for part in content)
+        whole = _all_text_or_media(content) and all(part["type"] != "text" or part["text"].strip() for part in content)
     else:
         whole = type(content) is str
     return whole and bool(content) and type(block.get("is_error", True)) is bool and block.keys() <= _RESULT_FIELDS
 
 
-def _are_said(blocks: Iterable[object]) -> bool:
-    return all(type(block) is dict and _is_said(block) for block in blocks)
+def _all_text_or_media(blocks: Iterable[object]) -> bool:
+    return all(type(block) is dict and _is_text_or_media(block) for block in blocks)
 
 
-def _is_said(block: Block) -> bool:
+def _is_text_or_media(block: Block) -> bool:
     if len(block) != 2:
         return False
     if block.get("type") == "text":

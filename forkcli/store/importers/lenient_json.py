@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from forkcli.protocol.blocks import Block, Json, clean_json
 from forkcli.protocol.records import Usage
 
-_MOST = 10**12
+_MAX_NUMBER = 10**12
 
 
 def string(value: object) -> str:
@@ -27,8 +27,8 @@ def objects(value: object) -> list[Json]:
 
 
 def number(value: object) -> int:
-    value = embedded(value)
-    return int(value) if isinstance(value, int | float) and 0 <= value < _MOST else 0
+    value = embedded_json(value)
+    return int(value) if isinstance(value, int | float) and 0 <= value < _MAX_NUMBER else 0
 
 
 def usage(counts: object, *names: str) -> Usage | None:
@@ -37,10 +37,10 @@ def usage(counts: object, *names: str) -> Usage | None:
     return Usage(*found) if any(found) else None
 
 
-def moment(value: object) -> float:
+def timestamp(value: object) -> float:
     """An ISO date, or seconds or milliseconds since 1970. 0 where it is none of these."""
-    if isinstance(value, int | float) and 0 < value < _MOST * 100:
-        return value / 1000 if value > _MOST / 10 else value
+    if isinstance(value, int | float) and 0 < value < _MAX_NUMBER * 100:
+        return value / 1000 if value > _MAX_NUMBER / 10 else value
     try:
         when = datetime.fromisoformat(string(value))
         return max(when.replace(tzinfo=when.tzinfo or UTC).timestamp(), 0)
@@ -60,11 +60,11 @@ def _part(item: object) -> Block:
     return {"type": "text", "text": item if isinstance(item, str) else json.dumps(item, ensure_ascii=False)}
 
 
-def words(content: object) -> str:
+def plain_text(content: object) -> str:
     return "\n".join(filter(None, (string(part.get("text")) for part in parts(content))))
 
 
-def embedded(text: object) -> object:
+def embedded_json(text: object) -> object:
     """The value that a string spells as JSON; where it spells none, the string."""
     try:
         return clean_json(json.loads(text, strict=False)) if isinstance(text, str) else text
@@ -80,5 +80,5 @@ def result(identity: object, content: object, *, error: object = False) -> Block
     return {"type": "tool_result", "tool_use_id": identity, "content": content, "is_error": error is True}
 
 
-def thought(text: object) -> Block:
+def thinking_block(text: object) -> Block:
     return {"type": "thinking", "thinking": text}

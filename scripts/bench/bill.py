@@ -1,4 +1,4 @@
-"""Price three workloads as forkagent sends them, and as other layouts would: `.venv/bin/python -m scripts.bench_bill`.
+"""Price three workloads as forkagent sends them, and as other layouts would: `.venv/bin/python -m scripts.bench.bill`.
 
 The dollars are the input cost on claude-opus-5-6, from a model of the cache's documented rules, not from the real API.
 """

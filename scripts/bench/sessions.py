@@ -1,4 +1,4 @@
-"""Large sessions, many sessions and a large page: `.venv/bin/python -m scripts.bench_sessions [MB]...`."""
+"""Large sessions, many sessions and a large page: `.venv/bin/python -m scripts.bench.sessions [MB]...`."""
 
 import asyncio
 import os

@@ -1,6 +1,6 @@
 """Measure the REPL on a pseudo-terminal of 120x40, against the tests' stand-in API. Linux only.
 
-python scripts/bench_repl.py
+python scripts/bench/repl.py
 """
 
 import contextlib
@@ -19,7 +19,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
 from tests.support.api import Reply, call
 from tests.support.desk import PROGRAM, Desk, tasks

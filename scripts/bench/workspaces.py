@@ -1,4 +1,4 @@
-"""Snapshots and copies of 5,000 files, beside git's worktrees: `.venv/bin/python -m scripts.bench_workspaces`."""
+"""Snapshots and copies of 5,000 files, beside git's worktrees: `.venv/bin/python -m scripts.bench.workspaces`."""
 
 import asyncio
 import os

@@ -4,10 +4,10 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 
-from forkcli.store.importers.transcript import Losses
+from forkcli.store.importers.transcript import ImportReport
 
 
-def path_to(leaf: int, links: Sequence[tuple[str, str]], losses: Losses) -> list[int]:
+def path_to(leaf: int, links: Sequence[tuple[str, str]], report: ImportReport) -> list[int]:
     """The places of the lines from the root to `leaf`, given each line's id and its parent's.
 
     Where ids repeat, a parent is the nearest earlier line of that id. At a missing parent or a cycle, the path goes
@@ -27,7 +27,7 @@ def path_to(leaf: int, links: Sequence[tuple[str, str]], losses: Losses) -> list
         if place in path:
             place = earliest - 1
             if place >= 0:
-                losses.mend("broken link{s} (file order is used there)")
+                report.repaired("broken link{s} (file order is used there)")
             else:
-                losses.leave("link{s} to messages that are not in the file")
+                report.left_out("link{s} to messages that are not in the file")
     return list(reversed(path))

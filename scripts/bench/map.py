@@ -1,4 +1,4 @@
-"""How `forkagent map` scales, against the tests' stand-in API: `.venv/bin/python -m scripts.bench_map`.
+"""How `forkagent map` scales, against the tests' stand-in API: `.venv/bin/python -m scripts.bench.map`.
 
 The run with one agent takes 200 seconds.
 """
