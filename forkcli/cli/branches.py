@@ -52,13 +52,13 @@ def merge(
 async def _merge(agent: "Agent", *, markers: bool, any_branch: bool) -> None:
     from forkcli.protocol import wording
     from forkcli.workspace import merging
-    from forkcli.workspace.kinds import Original
     from forkcli.workspace.project import Project
     from forkcli.workspace.snapshots import snapshot_store
+    from forkcli.workspace.user_folder import UserFolder
 
     store = snapshot_store()
     with contextlib.closing(Project(Path.cwd(), store)) as project:
-        folder = Original(project, store)
+        folder = UserFolder(project, store)
         folder.notify = say
         warning = "" if any_branch else wording.branch_switch(agent.git_branch, project.git_branch())
         if warning and not (sys.stdin.isatty() and confirm(f"{printable(warning)} Merge all the same?", err=True)):

@@ -14,9 +14,10 @@ from forkcli.fleet.database import Database
 from forkcli.fleet.job import Job
 from forkcli.fleet.snapshot_transfer import SnapshotTransfer
 from forkcli.machine import Machine
+from forkcli.protocol.errors import WorkspaceError
 from forkcli.runtime import Runtime
 from forkcli.store import index
-from forkcli.workspace.git import GitError, in_thread
+from forkcli.threads import in_thread
 
 IDLE_SECONDS = 60.0
 
@@ -62,7 +63,7 @@ class JobCache:
         machine = self._machine_at(self._runtime.machine.project.root, subfolder)
         try:
             machine.project.snapshot()  # which is how it learns what is ignored
-        except GitError:  # a home folder, say
+        except WorkspaceError:  # a home folder, say
             machine.project.close()
             (empty := config.data_folder() / "no-project").mkdir(parents=True, exist_ok=True)
             return self._machine_at(empty, subfolder)
@@ -78,5 +79,5 @@ class JobCache:
         if context.machine is not self._runtime.machine:
             context.machine.project.close()
         shutil.rmtree(index.state_folder(context.name), ignore_errors=True)
-        with contextlib.suppress(GitError, OSError):
+        with contextlib.suppress(WorkspaceError, OSError):
             context.machine.snapshots.forget(context.name, grace="1.day.ago")

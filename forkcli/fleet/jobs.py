@@ -11,12 +11,12 @@ from forkcli.fleet import snapshot_transfer
 from forkcli.fleet.database import Database
 from forkcli.fleet.job import CANCELLED, HEARTBEAT_TIMEOUT, BatchPlan, Job, hash_of, storable
 from forkcli.protocol.blocks import Json, clean
-from forkcli.protocol.errors import BadInputError
+from forkcli.protocol.errors import BadInputError, WorkspaceError
 from forkcli.protocol.records import ForkOptions, Item
 from forkcli.runtime import Chat, Runtime
 from forkcli.store import branch, index
 from forkcli.store.journal import title_from
-from forkcli.workspace.git import GitError, in_thread
+from forkcli.threads import in_thread
 
 
 async def submit(database: Database, runtime: Runtime, chat: Chat, items: list[Item], terms: ForkOptions) -> str:
@@ -57,7 +57,7 @@ async def _files(runtime: Runtime) -> tuple[str, bytes]:
     try:
         tree = await runtime.machine.original.snapshot()
         return tree, await in_thread(snapshot_transfer.pack, runtime.machine.snapshots, tree)
-    except GitError as error:
+    except WorkspaceError as error:
         raise BadInputError(f"An isolated job needs a snapshot of this folder. {error}") from None
 
 

@@ -3,7 +3,8 @@
 import os
 
 from forkcli.fleet.database import Database
-from forkcli.workspace.git import GitError, in_thread
+from forkcli.protocol.errors import WorkspaceError
+from forkcli.threads import in_thread
 from forkcli.workspace.snapshots import Snapshots
 
 MAX_PACK_BYTES = 256 << 20
@@ -13,7 +14,7 @@ def pack(snapshots: Snapshots, tree: str, base: str = "") -> bytes:
     wanted = f"{tree}\n^{base}\n" if base else f"{tree}\n"
     data = os.fsencode(snapshots.git("pack-objects", "--revs", "--stdout", "--quiet", stdin=wanted.encode()))
     if len(data) > MAX_PACK_BYTES:
-        raise GitError(
+        raise WorkspaceError(
             f"The files take {len(data) >> 20:,} MB compressed, and at most {MAX_PACK_BYTES >> 20} MB can go through "
             "the database. Add the large ones to .gitignore."
         )
@@ -43,7 +44,7 @@ class SnapshotTransfer:
                 "SELECT pack FROM forkagent.trees WHERE job = %s AND tree = %s", self._job, tree
             )
             if data is None:
-                raise GitError(f"The files of job {self._job} are missing from the database.")
+                raise WorkspaceError(f"The files of job {self._job} are missing from the database.")
             self._snapshots.create()
             await in_thread(self._snapshots.git, "unpack-objects", "-q", stdin=data)
             self._snapshots.pin(self._session, tree)

@@ -1,10 +1,11 @@
 """Agents' shell commands: approving them, and running them in the agent's files."""
 
 import asyncio
-import contextlib
 import errno
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from forkcli.approval import rules
 from forkcli.approval.queue import Request
@@ -15,12 +16,13 @@ from forkcli.protocol.errors import ToolError
 from forkcli.protocol.events import ToolOutput
 from forkcli.protocol.records import WorkspaceKind
 from forkcli.providers.history import FORKING_TOOLS
-from forkcli.sandbox import bubblewrap, environment, seccomp
+from forkcli.sandbox.choice import best_sandbox
 from forkcli.sandbox.policy import Mount, Policy
+from forkcli.sandbox.sandbox import Invocation
 from forkcli.sandbox.shell import Command, Completed
 from forkcli.store.journal import Journal
 from forkcli.store.output_files import OutputFiles
-from forkcli.workspace.kinds import Workspace
+from forkcli.workspace.workspace import Workspace
 
 
 @dataclass
@@ -49,13 +51,13 @@ class Commands:
         # A batch's commands answer to the role of the agent that names them, not to those of its children.
         if not _may_use_bash(agent) and (not lasting or _is_forking(agent)):
             raise ToolError("You may not use bash, so you cannot run a command as a check or a stage either.")
-        confined = self._workspaces.confined(agent, kind)
-        if confined and await asyncio.to_thread(bubblewrap.works) and not network:
+        sandboxed = self._workspaces.confined(agent, kind) and (await asyncio.to_thread(best_sandbox)).confines
+        if sandboxed and not network:
             return
-        root = self._machine.project.root
-        if (kind == "isolated" or agent.owner.start.tree) and not bubblewrap.works() and mentions(command, str(root)):
+        root, in_copy = self._machine.project.root, kind == "isolated" or agent.owner.start.tree
+        if in_copy and not best_sandbox().remaps_paths and mentions(command, str(root)):
             raise ToolError(f"Here {root} is your parent's folder, not your copy. Use paths relative to your own.")
-        title = "Run a command with the network" if confined and bubblewrap.works() else "Run a command"
+        title = "Run a command with the network" if sandboxed else "Run a command"
         offers = tuple(rules.rules_for_command(command))
         await self._machine.approvals.require(
             Request(agent, "bash", (command,), title, command, offers=offers, lasting=lasting)
@@ -80,26 +82,17 @@ class Commands:
         network: bool = False,
     ) -> Completed:
         """Run a line that has been approved, in the agent's files or in the workspace given."""
-        argv = ["bash", "-c", line]
-        folder, mounts = await (workspace or self._workspaces.of(agent)).launch(
-            read_only=self._workspaces.read_only(agent)
+        workspace, variables = workspace or self._workspaces.of(agent), variables or {}
+        settings, outputs = self._machine.sandbox, self._output_files.folder
+        invocation = Invocation(
+            command, ["bash", "-c", line], {**self._machine.environment, **variables}, stdin, timeout
         )
-        inherited, descriptors = self._machine.environment, []
+        readable = tuple(Path(os.path.expanduser(name)) for name in settings.paths)  # noqa: PTH111 (never raises)
+        policy = Policy(
+            self._machine.folder, (Mount(outputs, outputs),), network, readable, (*settings.variables, *variables)
+        )
         try:
-            with contextlib.ExitStack() as stack:
-                if mounts is not None:
-                    readable = await asyncio.to_thread(self._machine.readable)
-                    policy = Policy(
-                        folder,
-                        (*mounts, Mount(self._output_files.folder, self._output_files.folder)),
-                        network,
-                        readable,
-                    )
-                    descriptors.append(stack.enter_context(seccomp.descriptor()))
-                    argv = await asyncio.to_thread(bubblewrap.wrap, argv, policy, descriptors[0])
-                    inherited = environment.without_secrets(inherited, self._machine.sandbox.variables)
-                    folder = self._machine.project.root  # on a worker, the other may be there only inside the sandbox
-                return await command.run(argv, folder, {**inherited, **(variables or {})}, stdin, timeout, descriptors)
+            return await workspace.run(invocation, policy, read_only=self._workspaces.read_only(agent))
         except ValueError:
             raise ToolError("A command cannot hold a NUL character.") from None
         except OSError as error:

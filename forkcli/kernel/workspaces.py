@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from forkcli.machine import Machine
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import clean
-from forkcli.protocol.errors import ToolError, describe
+from forkcli.protocol.errors import NoSnapshotsError, ToolError, WorkspaceError, describe
 from forkcli.protocol.records import USER, Snapshot, WorkspaceKind
 from forkcli.store.journal import Journal
+from forkcli.threads import to_the_end
 from forkcli.workspace import merging
-from forkcli.workspace.git import GitError, UnavailableError, in_thread, to_the_end
-from forkcli.workspace.kinds import Isolated, Workspace
 from forkcli.workspace.merging import Applied, Patch
+from forkcli.workspace.workspace import Workspace
 
 
 @dataclass(eq=False)
@@ -30,7 +30,7 @@ class Running:
 class Workspaces:
     def __init__(self, journal: Journal, machine: Machine) -> None:
         self._journal, self._machine = journal, machine
-        self._isolated: dict[str, Isolated] = {}
+        self._isolated: dict[str, Workspace] = {}
         self._running: set[Running] = set()
         self._unavailable = False  # the folder can have no snapshots at all
         self.no_snapshots = ""  # why the last one failed
@@ -41,8 +41,8 @@ class Workspaces:
         if not owner.start.tree:
             return self._machine.original
         if owner.id not in self._isolated:
-            self._isolated[owner.id] = Isolated(
-                self._machine.pool, owner.tree, owner.base, owner.commits if owner.unmerged else ()
+            self._isolated[owner.id] = self._machine.isolate(
+                owner.tree, owner.base, owner.commits if owner.unmerged else ()
             )
         return self._isolated[owner.id]
 
@@ -91,21 +91,21 @@ class Workspaces:
             for (author, _), result in zip(patches, results, strict=True):
                 self.record(owner, result.tree, by=author)
         if self._running:
-            self.claim(agent, await in_thread(snapshots.changed, ours, results[-1].tree))
+            self.claim(agent, await workspace.changed(ours, results[-1].tree))
         return results
 
     async def _snapshot(self, agent: Agent, message: int | None, by: Agent | None) -> str:
         owner, workspace = agent.owner, self.of(agent)
-        if self._unavailable and workspace is self._machine.original:
+        if self._unavailable and not workspace.isolated:
             return ""
         try:
             tree = await workspace.snapshot()
             author = by.id if by else self._presumed_author(owner)
             self.record(owner, tree, message, by=author, branch=workspace.git_branch, commits=workspace.commits)
-        except (GitError, OSError) as error:
-            if workspace is not self._machine.original:
+        except (WorkspaceError, OSError) as error:
+            if workspace.isolated:
                 raise ToolError(f"Your files cannot be snapshotted: {error}") from None
-            self._unavailable = isinstance(error, UnavailableError)
+            self._unavailable = isinstance(error, NoSnapshotsError)
             reason = describe(error) if isinstance(error, OSError) else str(error)
             if self._unavailable:
                 self._journal.warn(f"{reason} Going on without snapshots, so without isolated children or time travel.")
@@ -113,7 +113,7 @@ class Workspaces:
                 self._journal.warn(f"The files could not be snapshotted, and the next step tries again: {reason}")
             self.no_snapshots = reason
             return ""
-        if workspace is self._machine.original:
+        if not workspace.isolated:
             self.no_snapshots = ""
         return tree
 
@@ -172,7 +172,7 @@ class Workspaces:
                 raise
             after = await self.snapshot(agent, by=agent)
             shares = before and after and agent is not agent.owner
-            paths = await in_thread(self._machine.snapshots.changed, before, after) if shares else ()
+            paths = await self.of(agent).changed(before, after) if shares else ()
         finally:
             self._running.remove(running)
         rivals = " ".join(each.command for each in self._running if each.agent.owner is agent.owner)

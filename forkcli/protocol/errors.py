@@ -23,5 +23,13 @@ class ToolError(ForkagentError):
     """A call that cannot be carried out. The text goes back to the model as an error result."""
 
 
+class WorkspaceError(ForkagentError):
+    """Files cannot be snapshotted, copied or merged."""
+
+
+class NoSnapshotsError(WorkspaceError):
+    """This folder can have no snapshots, so trying again is of no use."""
+
+
 def describe(error: OSError) -> str:
     return f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}."

@@ -27,6 +27,15 @@ IMPORTED = (
     "program, even where a name matches one of yours: use only the tools that you have now, as they are described. "
     "Its subagents are gone, and its files may have changed or be elsewhere."
 )
+ISOLATED = (
+    "You work in a private copy of the files, at the same paths. It is merged when you end. git's HEAD there is a "
+    "commit of the files that you start from, so `git diff` shows only your work. You may commit on top of it: your "
+    "parent is told the subjects. Do not amend that commit, and end with it in HEAD's history."
+)
+ERASED_WORK = (
+    "It moved git's HEAD off the commit that it started from, so its changes could erase uncommitted work. "
+    "None was applied."
+)
 
 
 def assignment(child: str, task: str) -> str:

@@ -9,7 +9,7 @@ from forkcli import images
 from forkcli.protocol.blocks import Block, text_block
 from forkcli.protocol.errors import ToolError
 from forkcli.tools import files
-from forkcli.workspace.kinds import Place
+from forkcli.workspace.workspace import Place
 
 MOST = 20
 # A path is bare, quoted, or has its spaces escaped, as a terminal writes one that is dropped on it.

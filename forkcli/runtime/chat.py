@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from forkcli.kernel.children.forks import BatchPlan
 from forkcli.kernel.kernel import Kernel
 from forkcli.kernel.tool import Call
+from forkcli.project.roles import load_role
 from forkcli.protocol.agent import Agent, Bill
 from forkcli.protocol.blocks import Block, clean, text_block
 from forkcli.protocol.errors import BadInputError
@@ -34,7 +35,6 @@ from forkcli.runtime import timeline
 from forkcli.runtime.attachments import attachments
 from forkcli.runtime.toolset import Toolset
 from forkcli.store import index, resume_options
-from forkcli.tools.roles import load_role
 
 _STOPPED = "Stopped by the user."
 _ASIDE = "A side question from the user. Answer it from what you already know, and call no tool."

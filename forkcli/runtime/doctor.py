@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Literal
 
 from forkcli import config
-from forkcli.protocol.errors import ForkagentError
+from forkcli.protocol.errors import ForkagentError, WorkspaceError
 from forkcli.protocol.records import Charge
 from forkcli.providers import local
 from forkcli.runtime.options import Options, settled_model
 from forkcli.runtime.runtime import Runtime
 from forkcli.sandbox import bubblewrap
-from forkcli.workspace.git import GitError, git
+from forkcli.workspace.git import git
 
 LIVE_BUDGET = 0.50
 _LIVE_PROMPT = (
@@ -75,7 +75,7 @@ def _git() -> Finding:
     remedy = "Install git 2.38 or later, for isolated children and time travel."
     try:
         version = git("--version", folder=Path.cwd()).strip()
-    except GitError as error:
+    except WorkspaceError as error:
         return Finding("note", "git", str(error), remedy)
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < _MERGING_GIT:
         return Finding("note", "git", f"{version}, which cannot merge children's files", remedy)

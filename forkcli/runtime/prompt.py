@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from forkcli import config
+from forkcli.project import front_matter
+from forkcli.project.roles import load_role, role_paths
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import BadInputError
-from forkcli.tools import front_matter
-from forkcli.tools.roles import load_role, role_paths
 from forkcli.workspace.git import repository_top
 
 _ENVIRONMENT = "\n\n# Environment\n\n"

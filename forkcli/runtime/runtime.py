@@ -27,7 +27,7 @@ from forkcli.providers.routes import Routes, import_sdk
 from forkcli.runtime import timeline, trust
 from forkcli.runtime.chat import Chat
 from forkcli.runtime.options import Options, default_model
-from forkcli.runtime.toolset import Toolset
+from forkcli.runtime.toolset import Toolset, tool_context
 from forkcli.store import branch, index, loading
 from forkcli.store.journal import Journal
 from forkcli.tools import mcp
@@ -139,7 +139,7 @@ class Runtime:
     async def _install(self, kernel: Kernel, toolset: Toolset) -> None:
         servers = self.servers(kernel.journal.warn)
         await servers.ready()
-        toolset.install([*servers.tools(kernel, kernel.journal.warn), *self._own_tools])
+        toolset.install([*servers.tools(tool_context(kernel)), *self._own_tools])
 
     async def _files_for_branch(self, then: str, workspace: WorkspaceKind) -> tuple[str, str]:
         if not then and workspace != "isolated":

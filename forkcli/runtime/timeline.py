@@ -10,8 +10,8 @@ from forkcli.protocol.errors import BadInputError, ForkagentError
 from forkcli.protocol.records import MAIN, PROGRAM, USER, Message, Rewind
 from forkcli.protocol.session import Session
 from forkcli.store.branch import messages_up_to
+from forkcli.threads import in_thread, to_the_end
 from forkcli.workspace import merging
-from forkcli.workspace.git import in_thread, to_the_end
 from forkcli.workspace.merging import Patch
 
 

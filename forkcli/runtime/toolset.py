@@ -1,10 +1,12 @@
 """A session's tools and settings: made from this machine, then frozen until the user changes them."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from forkcli.kernel.kernel import Kernel
 from forkcli.kernel.tool import Tool
+from forkcli.project.roles import load_role
 from forkcli.protocol import setups
 from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.events import Note
@@ -12,6 +14,7 @@ from forkcli.protocol.records import Setup, WorkspaceKind
 from forkcli.runtime import prompt
 from forkcli.tools.access import Access
 from forkcli.tools.calculate import CALCULATE
+from forkcli.tools.context import ToolContext
 from forkcli.tools.files import FileTools
 from forkcli.tools.messages import message_tools
 from forkcli.tools.process import ProcessTools
@@ -20,17 +23,27 @@ from forkcli.tools.shell import ShellTools
 from forkcli.tools.web import WebTools
 
 
+def tool_context(kernel: Kernel) -> ToolContext:
+    machine = kernel.machine
+    return ToolContext(
+        machine.folder, machine.project.root, machine.environment, kernel.workspaces, machine.approvals,
+        kernel.output_files, kernel.journal.warn,
+    )  # fmt: skip
+
+
 class Toolset:
     def __init__(self, kernel: Kernel, workspace: WorkspaceKind, offered: frozenset[str] | None) -> None:
         self._kernel, self._journal = kernel, kernel.journal
-        access = Access(kernel, prompt.skill_folders(kernel.machine.folder))
+        context = tool_context(kernel)
+        access = Access(context, kernel.journal.session.header, prompt.skill_folders(context.folder))
+        roles = partial(load_role, context.folder, known_tools=kernel.tools)
         self._built_in = [
-            *ProcessTools(kernel, workspace).tools(),
+            *ProcessTools(kernel.forks, kernel.maps, kernel.journal, kernel.routes, roles, workspace).tools(),
             *message_tools(kernel.mailboxes),
-            *FileTools(kernel, access).tools(),
-            *SearchTools(kernel, access).tools(),
-            *ShellTools(kernel.workspaces, kernel.commands).tools(),
-            *WebTools(kernel).tools(),
+            *FileTools(context, access).tools(),
+            *SearchTools(context, access).tools(),
+            *ShellTools(context, kernel.commands).tools(),
+            *WebTools(context, kernel.routes, kernel.caller).tools(),
             CALCULATE,
         ]
         if unknown := set(offered or ()) - {tool.name for tool in self._built_in}:

@@ -1,5 +1,6 @@
 """bubblewrap: a shell that sees the machine read-only, with no network, no sockets and no credentials."""
 
+import asyncio
 import functools
 import subprocess
 import tempfile
@@ -10,9 +11,23 @@ from forkcli import config
 from forkcli.sandbox import environment, seccomp
 from forkcli.sandbox.layers import Cover, Layer, Link, layers
 from forkcli.sandbox.policy import Policy
+from forkcli.sandbox.sandbox import Invocation
+from forkcli.sandbox.shell import Completed
 
 _BASE = ["bwrap", "--die-with-parent", "--unshare-all", "--cap-drop", "ALL", "--ro-bind", "/", "/"]
 _OWN_DEVICES = ["--dev", "/dev", "--proc", "/proc"]
+
+
+class Bubblewrap:
+    confines = remaps_paths = True
+    warning = ""
+
+    async def run(self, invocation: Invocation, policy: Policy) -> Completed:
+        variables = environment.without_secrets(invocation.variables, policy.passed_variables)
+        with seccomp.descriptor() as descriptor:
+            argv = await asyncio.to_thread(wrap, invocation.argv, policy, descriptor)
+            # It starts at /, since on a worker the policy's folder may exist only inside the sandbox.
+            return await replace(invocation, argv=argv, variables=variables).run(Path("/"), [descriptor])
 
 
 @functools.cache

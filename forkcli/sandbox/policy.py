@@ -1,6 +1,7 @@
 """What a confined command may see and change. It is a plain value, which a sandbox then enforces."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 
@@ -22,3 +23,7 @@ class Policy:
     mounts: tuple[Mount, ...]  # in order, so a later one may lie inside an earlier one
     network: bool = False
     readable: tuple[Path, ...] = ()  # shown read-only even in a hidden folder, but never over a mount
+    passed_variables: tuple[str, ...] = ()  # kept in the environment even if they look like secrets
+
+    def including(self, mounts: Iterable[Mount], readable: Iterable[Path]) -> "Policy":
+        return replace(self, mounts=(*mounts, *self.mounts), readable=(*self.readable, *readable))

@@ -6,42 +6,42 @@ from pathlib import Path
 
 from forkcli.approval import rules
 from forkcli.approval.queue import Request
-from forkcli.kernel.kernel import Kernel
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import clean
-from forkcli.protocol.errors import ToolError
+from forkcli.protocol.errors import ToolError, WorkspaceError
+from forkcli.protocol.records import Header
 from forkcli.store import index
-from forkcli.workspace.git import GitError
-from forkcli.workspace.kinds import Isolated, Place
+from forkcli.tools.context import ToolContext
+from forkcli.workspace.workspace import Place
 
 
 class Access:
-    def __init__(self, kernel: Kernel, readable: Sequence[Path]) -> None:
+    def __init__(self, context: ToolContext, header: Header, readable: Sequence[Path]) -> None:
         """`readable` are folders outside the project that need no approval, such as the user's skills."""
-        self._kernel, self.folder = kernel, kernel.machine.folder
-        source = kernel.journal.session.header.source
+        self._workspaces, self._approvals, self.folder = context.workspaces, context.approvals, context.folder
+        self._folder_in_history, source = header.folder, header.source
         inherited = [index.state_folder(source.session) / "kept"] if source and source.session.isalnum() else []
         self._readable = [
             self.folder,
-            *(path.resolve() for path in [kernel.output_files.folder, *inherited, *readable]),
+            *(path.resolve() for path in [context.output_files.folder, *inherited, *readable]),
         ]
 
     async def place(self, agent: Agent, path: str, *, writing: bool = False) -> Place:
         if "\0" in path:
             raise ToolError("A path cannot hold a NUL character.")
-        if writing and self._kernel.workspaces.read_only(agent):
-            planning = self._kernel.machine.approvals.mode == "plan"
+        if writing and self._workspaces.read_only(agent):
+            planning = self._approvals.mode == "plan"
             why = "The user has chosen plan mode" if planning else "Your workspace is read-only"
             raise ToolError(f"{why}, so no file may change. Say what you would change instead.")
         try:
             whole = self.folder / os.path.expanduser(path)  # noqa: PTH111 (the Path method raises on an unknown user)
-            return await self._kernel.workspaces.of(agent).locate(self._here(whole), writing=writing)
-        except GitError as error:
+            return await self._workspaces.of(agent).locate(self._here(whole), writing=writing)
+        except WorkspaceError as error:
             raise ToolError(str(error)) from None
 
     def _here(self, path: Path) -> Path:
         """On a worker, the history names the project by its path on the machine that submitted the job."""
-        told = self._kernel.journal.session.header.folder
+        told = self._folder_in_history
         if told == str(self.folder) or not path.is_relative_to(told) or any(map(path.is_relative_to, self._readable)):
             return path
         return self.folder / path.relative_to(told)
@@ -53,8 +53,8 @@ class Access:
         return self._is_readable(place) and (agent.rights is None or "read_file" in agent.rights)
 
     def writes_freely(self, agent: Agent, tool: str, place: Place) -> bool:
-        isolated = isinstance(self._kernel.workspaces.of(agent), Isolated)
-        return isolated or self._kernel.machine.approvals.is_allowed(self._request_to_write(agent, tool, place, ""))
+        isolated = self._workspaces.of(agent).isolated
+        return isolated or self._approvals.is_allowed(self._request_to_write(agent, tool, place, ""))
 
     def _is_readable(self, place: Place) -> bool:
         return any(place.known.is_relative_to(folder) for folder in self._readable)
@@ -65,17 +65,17 @@ class Access:
             name, around = self.name(place), place.known if place.real.is_dir() else place.known.parent
             subject = f"{name}/" if place.real.is_dir() else name
             offers = (clean(f"read_file({around / '**'})"),)
-            await self._kernel.machine.approvals.require(
+            await self._approvals.require(
                 Request(agent, "read_file", (subject,), "Read outside the project", name, offers=offers, lasting=True)
             )
 
     async def permit_writing(self, agent: Agent, tool: str, place: Place, diff: str) -> None:
         name = self.name(place)
-        if isinstance(workspace := self._kernel.workspaces.of(agent), Isolated):  # its merge is approved instead
-            if await workspace.ignores(place):
+        if (workspace := self._workspaces.of(agent)).isolated:  # its merge is approved instead
+            if await workspace.would_lose(place):
                 raise ToolError(f"git ignores {name}, so a change to it in your isolated copy would never be merged.")
             return
-        await self._kernel.machine.approvals.require(self._request_to_write(agent, tool, place, diff))
+        await self._approvals.require(self._request_to_write(agent, tool, place, diff))
 
     def _request_to_write(self, agent: Agent, tool: str, place: Place, diff: str) -> Request:
         name = self.name(place)

@@ -11,15 +11,15 @@ from typing import Annotated
 from msgspec import Meta
 
 from forkcli import images
-from forkcli.kernel.kernel import Kernel
 from forkcli.kernel.tool import Arguments, Call, Result, Tool
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import ToolError
+from forkcli.threads import in_thread
 from forkcli.tools import diffs, saving
 from forkcli.tools.access import Access
+from forkcli.tools.context import ToolContext
 from forkcli.tools.text_file import LARGEST_WHOLE, TextFile
-from forkcli.workspace.git import in_thread
-from forkcli.workspace.kinds import Place
+from forkcli.workspace.workspace import Place
 
 SHOWN_LINES = 2000
 SHOWN_CHARACTERS = 60_000
@@ -64,8 +64,8 @@ class Change:
 
 
 class FileTools:
-    def __init__(self, kernel: Kernel, access: Access) -> None:
-        self._workspaces, self._access = kernel.workspaces, access
+    def __init__(self, context: ToolContext, access: Access) -> None:
+        self._workspaces, self._access = context.workspaces, access
         self._approved: dict[str, Change] = {}  # by agent, from the approval of its call until that runs
 
     def tools(self) -> list[Tool]:

@@ -17,10 +17,11 @@ import msgspec
 from forkcli import config
 from forkcli.approval.queue import Request
 from forkcli.images import image_block
-from forkcli.kernel.kernel import Kernel
 from forkcli.kernel.tool import Call, Result, Tool
 from forkcli.protocol.blocks import Block, Json, clean_json, text_block
 from forkcli.protocol.errors import BadInputError, ToolError
+from forkcli.store.output_files import OutputFiles
+from forkcli.tools.context import ToolContext
 
 if TYPE_CHECKING:
     import mcp
@@ -183,8 +184,8 @@ class Servers:
                 for server in self._servers:
                     await server.settled.wait()
 
-    def tools(self, kernel: Kernel, warn: Callable[[str], None]) -> list[Tool]:
-        tools: dict[str, Tool] = {}
+    def tools(self, context: ToolContext) -> list[Tool]:
+        tools, warn = dict[str, Tool](), context.warn
         for server in self._servers:
             if not server.client:
                 late = f"did not start in {START_SECONDS:g} seconds; /reload adds its tools once it has"
@@ -198,7 +199,7 @@ class Servers:
                 if schema.get("type", "object") != "object" or {"oneOf", "anyOf", "allOf"} & set(schema):
                     warn(f"The MCP tool {listed.name} of {server.name} is skipped: its input is not a plain object.")
                 else:
-                    tools[name] = _tool(kernel, server, listed, name)
+                    tools[name] = _tool(context, server, listed, name)
         return list(tools.values())
 
     async def close(self) -> None:
@@ -207,19 +208,19 @@ class Servers:
         await asyncio.gather(*(server.task for server in self._servers), return_exceptions=True)
 
 
-def _tool(kernel: Kernel, server: Server, listed: "mcp.types.Tool", name: str) -> Tool:
-    approvals = kernel.machine.approvals
+def _tool(context: ToolContext, server: Server, listed: "mcp.types.Tool", name: str) -> Tool:
+    approvals = context.approvals
     reads_only = bool(listed.annotations and listed.annotations.read_only_hint)
 
     async def permit(call: Call, given: Json) -> None:
-        if kernel.workspaces.confined(call.agent) and not reads_only and not approvals.has_rule_for(name):
+        if context.workspaces.confined(call.agent) and not reads_only and not approvals.has_rule_for(name):
             raise ToolError(f"{name} acts outside your workspace and is not marked read-only, so you may not call it.")
         shown = json.dumps(given, indent=2, ensure_ascii=False)
         await approvals.require(Request(call.agent, name, (shown,), f"Call {name}", shown, offers=(name,)))
 
     async def run(call: Call, given: Json) -> Result:
-        result = await server.call(listed.name, given, kernel.journal.warn)
-        return Result(await asyncio.to_thread(_content, kernel, result), error=bool(result.is_error))
+        result = await server.call(listed.name, given, context.warn)
+        return Result(await asyncio.to_thread(_content, context.output_files, result), error=bool(result.is_error))
 
     schema = clean_json(listed.input_schema) | {"type": "object"}
     return Tool(
@@ -227,23 +228,23 @@ def _tool(kernel: Kernel, server: Server, listed: "mcp.types.Tool", name: str) -
     )
 
 
-def _content(kernel: Kernel, result: "mcp.types.CallToolResult") -> str | list[Block]:
-    blocks = [_block(kernel, part, bool(result.is_error)) for part in result.content[:MOST_PARTS]]
+def _content(output_files: OutputFiles, result: "mcp.types.CallToolResult") -> str | list[Block]:
+    blocks = [_block(output_files, part, bool(result.is_error)) for part in result.content[:MOST_PARTS]]
     rest = "\n".join(map(_text, result.content[MOST_PARTS:]))
-    blocks.append(text_block(kernel.output_files.shorten(rest, "mcp", *_SHOWN)))
+    blocks.append(text_block(output_files.shorten(rest, "mcp", *_SHOWN)))
     blocks = [block for block in blocks if block.get("text", "image").strip()]
     if blocks or result.structured_content is None:
         return blocks or ""
-    return kernel.output_files.shorten(json.dumps(result.structured_content), "mcp", *_SHOWN)
+    return output_files.shorten(json.dumps(result.structured_content), "mcp", *_SHOWN)
 
 
-def _block(kernel: Kernel, part: Any, text_only: bool) -> Block:
+def _block(output_files: OutputFiles, part: Any, text_only: bool) -> Block:
     if part.type == "image" and not text_only:
         try:
             return image_block(base64.b64decode(part.data))
         except (ToolError, ValueError) as error:
             return text_block(f"[An image is left out. {error}]")
-    return text_block(kernel.output_files.shorten(_text(part), "mcp", *_SHOWN))
+    return text_block(output_files.shorten(_text(part), "mcp", *_SHOWN))
 
 
 def _text(part: Any) -> str:

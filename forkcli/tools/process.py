@@ -1,17 +1,21 @@
 """The tools that make and end agents: fork, map, join, kill and exec."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
 from forkcli.config import MOST_DOLLARS, Effort
-from forkcli.kernel.children.forks import BatchPlan
-from forkcli.kernel.kernel import Kernel
+from forkcli.kernel.children.forks import BatchPlan, Forks
+from forkcli.kernel.children.maps import Maps
 from forkcli.kernel.tool import Arguments, Call, Phase, Result, Tool
+from forkcli.project.roles import RoleFile
 from forkcli.protocol import setups, templates
 from forkcli.protocol.errors import BadInputError, ToolError
 from forkcli.protocol.records import Exec, ForkOptions, Setup, WorkspaceKind
-from forkcli.tools.roles import RoleFile, load_role
+from forkcli.providers.routes import Routes
+from forkcli.store.journal import Journal
 
 FORK = """\
 Split into children that work side by side, one for each prompt. A child inherits this whole conversation, from the \
@@ -90,9 +94,14 @@ class ExecArguments(Arguments):
     variables: Variables = {}
 
 
+@dataclass
 class ProcessTools:
-    def __init__(self, kernel: Kernel, default_workspace: WorkspaceKind) -> None:
-        self._kernel, self._default_workspace = kernel, default_workspace
+    forks: Forks
+    maps: Maps
+    journal: Journal
+    routes: Routes
+    load_role: Callable[[str], RoleFile]
+    default_workspace: WorkspaceKind
 
     def tools(self) -> list[Tool]:
         return [
@@ -113,7 +122,7 @@ class ProcessTools:
         terms = ForkOptions(
             background=given.background,
             budget_usd=given.budget_usd,
-            workspace=given.workspace or ("isolated" if isolating else self._default_workspace),
+            workspace=given.workspace or ("isolated" if isolating else self.default_workspace),
             check=given.check,
             check_merged=given.check_merged,
             race=given.race,
@@ -122,28 +131,28 @@ class ProcessTools:
         plan = BatchPlan(
             terms, _prompts(given), setup, role.filled(call.agent.variables | variables) if role else None, variables
         )
-        return await self._kernel.forks.fork(call, given.prompts, plan)
+        return await self.forks.fork(call, given.prompts, plan)
 
     async def _map(self, call: Call, given: MapArguments) -> Result:
         if problem := templates.problem_with(given.stages, ["item"]):
             raise ToolError(problem)
-        workspace = given.workspace or self._default_workspace
+        workspace = given.workspace or self.default_workspace
         terms = ForkOptions(
             budget_usd=given.budget_usd, workspace=workspace, check=given.check, stages=tuple(given.stages)
         )
-        return await self._kernel.maps.map(call, list(map(str, given.items)), BatchPlan(terms, _prompts(given)))
+        return await self.maps.map(call, list(map(str, given.items)), BatchPlan(terms, _prompts(given)))
 
     async def _join(self, call: Call, given: JoinArguments) -> Result:
         ids = list(dict.fromkeys(map(str, given.ids))) if given.ids else None
-        return await self._kernel.forks.join(call.agent, ids, given.first, given.timeout_s)
+        return await self.forks.join(call.agent, ids, given.first, given.timeout_s)
 
     async def _kill(self, call: Call, given: KillArguments) -> Result:
-        return await self._kernel.forks.kill(call.agent, str(given.id))
+        return await self.forks.kill(call.agent, str(given.id))
 
     async def _exec(self, call: Call, given: ExecArguments) -> Result:
         role, variables = self._role(given.role), {name: str(value) for name, value in given.variables.items()}
         known = call.agent.variables | variables
-        self._kernel.journal.emit(Exec(agent=call.agent.id, role=role.filled(known), variables=variables))
+        self.journal.emit(Exec(agent=call.agent.id, role=role.filled(known), variables=variables))
         said = [f"You are now in the role {role.name}. Its instructions follow."]
         said += [f"Its model, {role.model}, is ignored: exec keeps yours, and the cache."] * bool(role.model)
         said += [f"No value was given for: {', '.join(unset)}." for unset in [role.unset(known)] if unset]
@@ -151,13 +160,13 @@ class ProcessTools:
 
     def _role(self, name: str) -> RoleFile:
         try:
-            return load_role(self._kernel.machine.folder, name, self._kernel.tools)
+            return self.load_role(name)
         except BadInputError as error:
             raise ToolError(str(error)) from None
 
     def _other_setup(self, setup: Setup, model: str, effort: str | None) -> Setup:
         try:
-            changes: dict[str, Any] = self._kernel.routes.settings(model or setup.model, effort, setup.effort)
+            changes: dict[str, Any] = self.routes.settings(model or setup.model, effort, setup.effort)
         except BadInputError as error:
             raise ToolError(str(error)) from None
         return setups.derive(setup, **changes)

@@ -8,12 +8,12 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from forkcli.kernel.kernel import Kernel
 from forkcli.kernel.tool import Arguments, Call, Result, Tool
 from forkcli.protocol.errors import ToolError
 from forkcli.sandbox.shell import Command
 from forkcli.tools.access import Access
-from forkcli.workspace.kinds import Place
+from forkcli.tools.context import ToolContext
+from forkcli.workspace.workspace import Place
 
 SECONDS = 60
 GREP = "Search the contents of files for a regular expression. Gives path:line:text. Skips what git ignores."
@@ -33,8 +33,8 @@ class GrepArguments(GlobArguments):
 
 
 class SearchTools:
-    def __init__(self, kernel: Kernel, access: Access) -> None:
-        self._kernel, self._access = kernel, access
+    def __init__(self, context: ToolContext, access: Access) -> None:
+        self._context, self._access = context, access
 
     def tools(self) -> list[Tool]:
         return [
@@ -58,8 +58,8 @@ class SearchTools:
         glob = given.pattern.removeprefix(f"{place.known}/")
         copy = await self._copy_in_reach(call, place) if name.startswith("/") else ("", "")
         argv = _grep(given, name, copy) if isinstance(given, GrepArguments) else _walker(*copy, "glob", name, glob)
-        command = Command(lambda: self._kernel.output_files.new_file("search"))
-        done = await command.run(argv, folder, self._kernel.machine.environment, "", SECONDS)
+        command = Command(lambda: self._context.output_files.new_file("search"))
+        done = await command.run(argv, folder, self._context.environment, "", SECONDS)
         found = re.sub(r"(?m)^\./", "", done.output).rstrip("\n")
         if done.code > 1:
             return Result(f"{found}\n[The search {done.ending}.]".strip(), error=True)
@@ -67,7 +67,7 @@ class SearchTools:
 
     async def _copy_in_reach(self, call: Call, place: Place) -> tuple[str, str]:
         """The project's path and that of the agent's copy, if a search of this place has to read the copy."""
-        project = await self._access.place(call.agent, str(self._kernel.machine.project.root))
+        project = await self._access.place(call.agent, str(self._context.root))
         reached = place.real != place.known or project.known.is_relative_to(place.known)
         return (str(project.known), str(project.real)) if reached and project.real != project.known else ("", "")
 

@@ -8,8 +8,8 @@ from msgspec import Meta
 
 from forkcli.kernel.commands import Background, Commands
 from forkcli.kernel.tool import Arguments, Call, Result, Tool
-from forkcli.kernel.workspaces import Workspaces
 from forkcli.protocol.errors import ToolError
+from forkcli.tools.context import ToolContext
 
 DEFAULT_SECONDS = 120.0
 _FIRST_OUTPUT_SECONDS = 1.0
@@ -34,8 +34,8 @@ class OutputArguments(Arguments):
 
 
 class ShellTools:
-    def __init__(self, places: Workspaces, commands: Commands) -> None:
-        self._workspaces, self._commands = places, commands
+    def __init__(self, context: ToolContext, commands: Commands) -> None:
+        self._workspaces, self._commands = context.workspaces, commands
         self._numbers = itertools.count(1)
 
     def tools(self) -> list[Tool]:

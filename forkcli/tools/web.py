@@ -8,11 +8,13 @@ from urllib.parse import urljoin
 
 from forkcli.approval.queue import Request
 from forkcli.images import image_block
-from forkcli.kernel.kernel import Kernel
+from forkcli.kernel.model_caller import ModelCaller
 from forkcli.kernel.tool import Arguments, Call, Result, Tool
 from forkcli.protocol.blocks import Block
 from forkcli.protocol.errors import ToolError
 from forkcli.providers.provider import ModelError
+from forkcli.providers.routes import Routes
+from forkcli.tools.context import ToolContext
 
 if TYPE_CHECKING:
     import httpx2
@@ -36,8 +38,8 @@ class SearchArguments(Arguments):
 
 
 class WebTools:
-    def __init__(self, kernel: Kernel) -> None:
-        self._kernel = kernel
+    def __init__(self, context: ToolContext, routes: Routes, caller: ModelCaller) -> None:
+        self._context, self._routes, self._caller = context, routes, caller
 
     def tools(self) -> list[Tool]:
         return [
@@ -56,7 +58,7 @@ class WebTools:
             raise ToolError("The address must start with http:// or https://.")
         host = url.raw_host.decode()
         offers = (f"web_fetch({host})",)
-        await self._kernel.machine.approvals.require(
+        await self._context.approvals.require(
             Request(call.agent, "web_fetch", (host,), "Fetch from", host, offers=offers, lasting=True, gathered=True)
         )
 
@@ -85,15 +87,15 @@ class WebTools:
         except Exception as error:  # a stranger's page or PDF can fail anywhere in a parser
             raise ToolError(f"What {url} sent cannot be read: {str(error)[:300]}") from None
         if isinstance(content, str):
-            content = await asyncio.to_thread(self._kernel.output_files.shorten, content, "page", *_SHOWN)
+            content = await asyncio.to_thread(self._context.output_files.shorten, content, "page", *_SHOWN)
         return Result(content)
 
     async def _permit_search(self, call: Call, given: SearchArguments) -> None:
-        if self._kernel.routes.spec(model := call.agent.setup.model).search_fee is None:
+        if self._routes.spec(model := call.agent.setup.model).search_fee is None:
             raise ToolError(
                 f"{model} has no web search: it is a tool of Anthropic's servers. Use web_fetch on an address."
             )
-        await self._kernel.machine.approvals.require(
+        await self._context.approvals.require(
             Request(call.agent, "web_search", (given.query,), "Search the web", given.query, offers=("web_search",))
         )
 
@@ -102,7 +104,7 @@ class WebTools:
         answer, sources = "", dict[str, str]()
         for _ in range(MOST_PAUSES + 1):
             try:
-                reply = await self._kernel.caller.search(call.agent, given.query, blocks)
+                reply = await self._caller.search(call.agent, given.query, blocks)
             except ModelError as error:
                 raise ToolError(f"The search failed. {error}") from None
             blocks += reply.content

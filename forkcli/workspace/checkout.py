@@ -6,8 +6,9 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import IO, Any
 
+from forkcli.protocol.errors import WorkspaceError
 from forkcli.workspace.entries import EXECUTABLE, PLAIN, Change, Entry, is_misspelt
-from forkcli.workspace.git import GitError, joined, split
+from forkcli.workspace.git import joined, split
 from forkcli.workspace.modes import PrivateContents
 from forkcli.workspace.snapshots import Snapshots, index_lines
 
@@ -89,7 +90,7 @@ class Checkout:
         self._tree = ""
         try:
             self.git("update-index", "--add", "--replace", "--remove", "-z", "--stdin", stdin=joined(paths))
-        except GitError:
+        except WorkspaceError:
             if len(paths) == 1:
                 self._add_as_read(paths[0])
             else:
@@ -102,7 +103,7 @@ class Checkout:
             blob = self._snapshots.git("hash-object", "-w", "--stdin", stdin=(self.files / path).read_bytes()).strip()
             entry = Entry(EXECUTABLE if info.st_mode & stat.S_IXUSR else PLAIN, blob)
         elif info:
-            raise GitError(f"The link {path} cannot be snapshotted.")
+            raise WorkspaceError(f"The link {path} cannot be snapshotted.")
         self.note_landed([Change(path, None, entry)])
 
     def _old_spellings(self, new: Collection[str]) -> list[str]:

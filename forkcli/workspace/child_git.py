@@ -14,9 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from forkcli.protocol.blocks import clean
+from forkcli.protocol.errors import WorkspaceError
 from forkcli.sandbox.policy import Mount
 from forkcli.workspace.entries import SUBMODULE, is_folder
-from forkcli.workspace.git import GitError, git, joined, split
+from forkcli.workspace.git import git, joined, split
 from forkcli.workspace.project import Project
 from forkcli.workspace.snapshots import RAW_ATTRIBUTES, Snapshots, parse_entries
 
@@ -133,7 +134,7 @@ class ChildGit:
     def _history(self, *arguments: str, stdin: bytes = b"") -> str:
         """Empty if the child has never moved HEAD, or has broken its repository."""
         if is_folder(self._folder) and (self._folder / "logs").exists():
-            with contextlib.suppress(GitError, subprocess.TimeoutExpired):
+            with contextlib.suppress(WorkspaceError, subprocess.TimeoutExpired):
                 variables = _OFFLINE | {"GIT_DIR": str(self._folder)}
                 return git(
                     "rev-list", *arguments, folder=self._files, variables=variables, stdin=stdin, timeout=_READ_SECONDS

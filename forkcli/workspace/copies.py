@@ -8,7 +8,7 @@ import stat
 import time
 from pathlib import Path
 
-from forkcli.sandbox import bubblewrap
+from forkcli.sandbox.choice import best_sandbox
 from forkcli.sandbox.policy import Mount
 from forkcli.workspace.checkout import Checkout
 from forkcli.workspace.child_git import ChildGit, Starts
@@ -79,7 +79,7 @@ class Copy:
         if source.is_symlink() or (stat.S_ISREG(info.st_mode) and info.st_size <= _COPIED_BYTES):
             shutil.copy2(source, place, follow_symlinks=False)
             return False
-        if not bubblewrap.works():
+        if not best_sandbox().remaps_paths:
             place.symlink_to(source)
         return source.is_dir() or source.is_file()
 

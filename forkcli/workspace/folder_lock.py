@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable
 
 from forkcli.protocol.errors import describe
-from forkcli.workspace.git import in_thread
+from forkcli.threads import in_thread
 from forkcli.workspace.landing import LandingError
 from forkcli.workspace.project import Project
 

@@ -1,28 +1,15 @@
 """Run git. These calls block, so the event loop reaches them through `in_thread`."""
 
-import asyncio
-import contextlib
 import os
 import subprocess
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import ParamSpec, TypeVar
 
-from forkcli.protocol.errors import ForkagentError
+from forkcli.protocol.errors import NoSnapshotsError, WorkspaceError
 from forkcli.sandbox import environment
 
-P = ParamSpec("P")
-T = TypeVar("T")
 # A repository's own settings must not get a program run.
 _GIT = ["git", "-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null", "-c", "core.quotePath=false"]
-
-
-class GitError(ForkagentError):
-    """Files cannot be snapshotted, copied or merged."""
-
-
-class UnavailableError(GitError):
-    """This folder can have no snapshots, so trying again is of no use."""
 
 
 def git(
@@ -41,10 +28,10 @@ def git(
             timeout=timeout, check=False, start_new_session=True, pass_fds=holding,
         )  # fmt: skip
     except FileNotFoundError:
-        raise UnavailableError("git is not installed." if folder.is_dir() else f"{folder} does not exist.") from None
+        raise NoSnapshotsError("git is not installed." if folder.is_dir() else f"{folder} does not exist.") from None
     if done.returncode not in fine:
         said = done.stderr.decode(errors="replace").strip().split("\n")[0]
-        raise GitError(f"git {arguments[0]} failed: {said or f'it ended with status {done.returncode}.'}")
+        raise WorkspaceError(f"git {arguments[0]} failed: {said or f'it ended with status {done.returncode}.'}")
     return os.fsdecode(done.stdout)
 
 
@@ -73,21 +60,3 @@ def split(listing: str) -> list[str]:
 
 def joined(names: Iterable[str]) -> bytes:
     return b"".join(os.fsencode(name) + b"\0" for name in names)
-
-
-async def in_thread(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    return await to_the_end(asyncio.to_thread(work, *args, **kwargs))
-
-
-async def to_the_end(work: Awaitable[T]) -> T:
-    """A caller that is cancelled still waits for the work to end, so that files are never left half changed."""
-    task = asyncio.ensure_future(work)
-    try:
-        return await asyncio.shield(task)
-    except asyncio.CancelledError:
-        while not task.done():
-            with contextlib.suppress(asyncio.CancelledError):
-                await asyncio.wait([task])
-        if not task.cancelled():
-            task.exception()  # the cancellation is reported in its place
-        raise

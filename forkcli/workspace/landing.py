@@ -22,17 +22,16 @@ from pathlib import Path
 
 import msgspec
 
-from forkcli.protocol.errors import describe
+from forkcli.protocol.errors import WorkspaceError, describe
 from forkcli.workspace import modes, renames
 from forkcli.workspace.entries import LINK, Change, entry_of, folders_above, holds, is_folder, is_misspelt, make_folders
-from forkcli.workspace.git import GitError
 from forkcli.workspace.snapshots import Snapshots
 
 STAGING = ".forkagent-landing"
 _PHASES = ("preparing", "swapping", "done")
 
 
-class LandingError(GitError):
+class LandingError(WorkspaceError):
     """A snapshot could not be written into a folder. The text says what state the folder is in."""
 
 
@@ -116,7 +115,7 @@ class Landing:
             self._advance("preparing", "swapping")
             self._swap(intent)
             self._advance("swapping", "done")
-        except (OSError, GitError) as error:
+        except (OSError, WorkspaceError) as error:
             if self.phase != "done":
                 raise self._take_back(error) from None
         try:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from forkcli.workspace.git import in_thread
-from forkcli.workspace.kinds import Workspace
+from forkcli.threads import in_thread
 from forkcli.workspace.landing import ChangedMeanwhileError
 from forkcli.workspace.snapshots import Snapshots
+from forkcli.workspace.workspace import Workspace
 
 _TRIES = 3
 
@@ -60,7 +60,7 @@ async def land(
         ours = await workspace.snapshot()
         results = await combine(workspace, snapshots, ours, patches, markers=markers)
         try:
-            await workspace.move(ours, results[-1].tree)
+            await workspace.land(ours, results[-1].tree)
             break
         except ChangedMeanwhileError:
             if not tries_left:

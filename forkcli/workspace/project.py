@@ -13,8 +13,9 @@ from typing import IO
 
 from forkcli import config
 from forkcli.protocol.blocks import clean
+from forkcli.protocol.errors import NoSnapshotsError, WorkspaceError
 from forkcli.workspace.checkout import Checkout
-from forkcli.workspace.git import GitError, UnavailableError, git, repository_top, split
+from forkcli.workspace.git import git, repository_top, split
 from forkcli.workspace.landing import STAGING, Landing
 from forkcli.workspace.modes import PrivateContents
 from forkcli.workspace.snapshots import Snapshots
@@ -135,7 +136,7 @@ class Project:
     @cached_property
     def checkout(self) -> Checkout:
         if self.root in (Path.home(), Path(self.root.anchor)):
-            raise UnavailableError(f"{self.root} is too large to snapshot.")
+            raise NoSnapshotsError(f"{self.root} is too large to snapshot.")
         self._snapshots.create()
         state, self._lock = claim(self.state / "indexes")
         checkout = Checkout(self._snapshots, self.root, state, self._lock, self.private_contents)
@@ -150,6 +151,10 @@ class Project:
     def landing(self) -> Landing:
         return Landing(self.root, landings_folder() / self.state.name, self._snapshots, self.private_contents)
 
+    def history_folders(self) -> list[Path]:
+        """Where git's objects are. In a worktree or a submodule that is outside the project."""
+        return [self.shared_git_folder, *_alternates(self.shared_git_folder / "objects")] if self.git_folder else []
+
     def git_branch(self) -> str:
         """Empty outside a repository."""
         if self.git_folder is None:
@@ -161,7 +166,7 @@ class Project:
 
     def move(self, old: str, new: str) -> str:
         remarks = self.landing.run(old, new, keep=self.subfolder)
-        with contextlib.suppress(GitError):  # the files are in, and the next snapshot finds them anyway
+        with contextlib.suppress(WorkspaceError):  # the files are in, and the next snapshot finds them anyway
             self.checkout.note_landed(self._snapshots.changes(old, new))
         return remarks
 
@@ -178,9 +183,9 @@ class Project:
     def snapshot(self) -> str:
         try:
             return self.checkout.snapshot(self._new_files(), LARGEST_FILE)
-        except UnavailableError:
+        except NoSnapshotsError:
             raise
-        except GitError:  # the index may name objects that were deleted with a session
+        except WorkspaceError:  # the index may name objects that were deleted with a session
             self.checkout.forget()
             return self.checkout.snapshot(self._new_files(), LARGEST_FILE)
 
@@ -212,13 +217,13 @@ class Project:
         try:
             names = self.checkout.untracked(_LISTING_SECONDS)
         except subprocess.TimeoutExpired:
-            raise UnavailableError(f"{self.root} has too many files to list in {_LISTING_SECONDS} seconds.") from None
+            raise NoSnapshotsError(f"{self.root} has too many files to list in {_LISTING_SECONDS} seconds.") from None
         if len(names) > MOST_FILES:
-            raise UnavailableError(f"{self.root} has over {MOST_FILES:,} files that git does not ignore.")
+            raise NoSnapshotsError(f"{self.root} has over {MOST_FILES:,} files that git does not ignore.")
         sizes = {name: _size(self.root / name) for name in [*names, *self._forced] if not name.endswith("/")}
         wanted = {name: size for name, size in sizes.items() if size <= LARGEST_FILE}
         if sum(wanted.values()) > MOST_BYTES:
-            raise UnavailableError(f"{self.root} has over {MOST_BYTES >> 20:,} MB of files that git does not ignore.")
+            raise NoSnapshotsError(f"{self.root} has over {MOST_BYTES >> 20:,} MB of files that git does not ignore.")
         self._left_out = [name for name in names if name not in wanted]
         return list(wanted)
 
@@ -226,8 +231,15 @@ class Project:
     def _ask_in(folder: Path, *arguments: str) -> str:
         try:
             return git(*arguments, folder=folder)
-        except GitError:
+        except WorkspaceError:
             return ""
+
+
+def _alternates(objects: Path) -> list[Path]:
+    """The folders that a clone made with --shared or --reference borrows its objects from."""
+    listing = objects / "info" / "alternates"
+    lines = os.fsdecode(listing.read_bytes()).splitlines() if listing.is_file() else []
+    return [objects / line for line in lines if Path(os.path.realpath(objects / line)).name == "objects"]
 
 
 def _quoted(text: str) -> str:

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from forkcli import config
+from forkcli.protocol.errors import WorkspaceError
 from forkcli.workspace.entries import Change, Entry
-from forkcli.workspace.git import GitError, git, joined, split, start_git
+from forkcli.workspace.git import git, joined, split, start_git
 
 _SETTINGS = "[core]\nbare = true\nfsync = none\nlooseCompression = 1\n[gc]\nauto = 0\n"
 # Bytes are stored as they are, whatever the project's .gitattributes asks for.
@@ -59,7 +60,7 @@ class Snapshots:
 
     def require(self, *trees: str) -> None:
         if not all(map(self.has, trees)):
-            raise GitError("The snapshot of those files is not on this machine.")
+            raise WorkspaceError("The snapshot of those files is not on this machine.")
 
     def pin(self, session: str, tree: str) -> None:
         """Keep a tree for as long as the session."""
@@ -108,11 +109,11 @@ class Snapshots:
                 assert process.stdin and process.stdout
                 os.write(process.stdin.fileno(), f"{blob}\n".encode())
                 if len(header := process.stdout.readline().split()) != 3:
-                    raise GitError("A file of the snapshot could not be read.")
+                    raise WorkspaceError("A file of the snapshot could not be read.")
                 left = int(header[2])
                 while left:
                     if not (piece := process.stdout.read(min(left, 1 << 20))):
-                        raise GitError("git ended while a file of the snapshot was being read.")
+                        raise WorkspaceError("git ended while a file of the snapshot was being read.")
                     left -= len(piece)
                     yield piece
                 process.stdout.read(1)
@@ -158,8 +159,8 @@ class Snapshots:
         sides = [self.commit(tree, root) for tree in (ours, theirs)]
         try:
             listing = self.git("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", *sides, fine=(0, 1))
-        except GitError as error:
-            raise GitError(f"Merging needs git 2.38 or later ({error}).") from None
+        except WorkspaceError as error:
+            raise WorkspaceError(f"Merging needs git 2.38 or later ({error}).") from None
         tree, *conflicts = split(listing)
         return Merged(tree, tuple(dict.fromkeys(conflicts)))
 

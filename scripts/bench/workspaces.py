@@ -10,7 +10,6 @@ from collections.abc import Awaitable
 
 from forkcli.approval.queue import Approvals
 from forkcli.machine import Machine
-from forkcli.workspace.kinds import Isolated
 from tests.support import Desk
 
 FILES, CHILDREN = 5000, 10
@@ -25,7 +24,7 @@ async def timed(work: Awaitable) -> float:
 async def children_ready(machine: Machine, *, writing: bool) -> None:
     """From the fork's snapshot until each child can read, or can write and run commands."""
     tree = await machine.original.snapshot()
-    children = [Isolated(machine.pool, tree) for _ in range(CHILDREN)]
+    children = [machine.isolate(tree) for _ in range(CHILDREN)]
     places = await asyncio.gather(*(child.locate(machine.folder / "d0/f0.py", writing=writing) for child in children))
     assert all(place.real.read_bytes() == place.known.read_bytes() for place in places)
     for child in children:

@@ -1,7 +1,7 @@
 import pytest
 
+from forkcli.project.roles import load_role
 from forkcli.protocol.errors import BadInputError
-from forkcli.tools.roles import load_role
 
 TOOLS = ["read_file", "grep"]
 BOMB = ", ".join(["&a0 [x, x]", *(f"&a{n + 1} [{f'*a{n}, ' * 10}]" for n in range(12))])

@@ -13,34 +13,20 @@ from forkcli.kernel.commands import Commands
 from forkcli.kernel.process_table import ProcessTable
 from forkcli.kernel.workspaces import Workspaces
 from forkcli.machine import Machine
-from forkcli.protocol import templates
+from forkcli.protocol import templates, wording
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import text_block
-from forkcli.protocol.errors import ToolError
+from forkcli.protocol.errors import ToolError, WorkspaceError
 from forkcli.protocol.records import CheckResult, ForkOptions, Status, now
-from forkcli.sandbox import bubblewrap
+from forkcli.sandbox.choice import best_sandbox
 from forkcli.sandbox.shell import Completed
 from forkcli.store.journal import Journal
 from forkcli.store.output_files import OutputFiles
-from forkcli.workspace.git import GitError
-from forkcli.workspace.kinds import Isolated, Workspace
+from forkcli.workspace.workspace import Workspace
 
 MOST_REWORKS = 2
 COMMAND_SECONDS = 1800.0
 _REPORTED_OUTPUT = 1500
-_ISOLATED = (
-    "You work in a private copy of the files, at the same paths. It is merged when you end. git's HEAD there is a "
-    "commit of the files that you start from, so `git diff` shows only your work. You may commit on top of it: your "
-    "parent is told the subjects. Do not amend that commit, and end with it in HEAD's history."
-)
-_ERASED = (
-    "It moved git's HEAD off the commit that it started from, so its changes could erase uncommitted work. "
-    "None was applied."
-)
-_NOT_ENFORCED = (
-    "bubblewrap does not work here, so nothing confines the commands of read-only and isolated agents. "
-    "Each needs approval, and could reach any file."
-)
 
 
 class ChildCompletion:
@@ -74,9 +60,9 @@ class ChildCompletion:
         return tree
 
     async def warn_if_unconfined(self) -> None:
-        if not await asyncio.to_thread(bubblewrap.works) and not self._warned:
+        if (warning := (await asyncio.to_thread(best_sandbox)).warning) and not self._warned:
             self._warned = True
-            self._journal.warn(_NOT_ENFORCED)
+            self._journal.warn(warning)
 
     def describe(self, child: Agent) -> str:
         """What a child should know of its terms."""
@@ -84,7 +70,7 @@ class ChildCompletion:
         said = {
             "shared": "",
             "read-only": "You may read files, but not change them.",
-            "isolated": _ISOLATED,
+            "isolated": wording.ISOLATED,
         }[terms.workspace]
         if (told := self._journal.session.header.folder) != str(self._machine.folder):  # on a worker
             said = f"{said} Here the project is not at {told}, so use relative paths in commands.".strip()
@@ -147,8 +133,9 @@ class ChildCompletion:
             await self._workspaces.snapshot(agent)  # before the check, whose leavings are not the child's work
             subjects = tuple(message.partition("\n")[0] for message in agent.commits)
             status = replace(status, files=await self.merges.changes(agent), commits=subjects)
-            if erased := await self._erased_work(agent, status.files):
-                return await self._rejected(agent, status, Rejection(_ERASED, erased))
+            abandoned = await self._workspaces.of(agent).abandoned_work()
+            if erased := tuple(path for path in status.files if path in abandoned):
+                return await self._rejected(agent, status, Rejection(wording.ERASED_WORK, erased))
         if verdict := self.races.passed(agent):
             status = replace(status, check=verdict)
         elif terms.check:
@@ -187,7 +174,7 @@ class ChildCompletion:
         return awaited and not terms.race and (bool(terms.check_merged) or self.merges.review.may_ask(parent))
 
     async def _check_combined(self, parent: Agent, command: str, tree: str) -> Rejection | None:
-        with contextlib.closing(Isolated(self._machine.pool, tree)) as combined:
+        with contextlib.closing(self._machine.isolate(tree)) as combined:
             done = await self.run_for(parent, command, command, "", {}, combined)
         reason = f"With all the children's changes together, `{command}` {done.ending}. Nothing was merged."
         return Rejection(reason, check=self._verdict(done, isolated=True)) if done.code else None
@@ -195,26 +182,21 @@ class ChildCompletion:
     async def _rejected(self, child: Agent, status: Status, rejection: Rejection) -> Status:
         try:
             kept = f"Its patch is {await self.merges.keep_patch(child)}. "
-        except (GitError, OSError):  # the snapshots still hold it
+        except (WorkspaceError, OSError):  # the snapshots still hold it
             kept = ""
         session = self._journal.session.header.id
         reason = f"{rejection.reason} {kept}The user can take it with `forkagent merge {session} --agent {child.id}`."
         return _ended(replace(status, conflicts=rejection.conflicts, check=rejection.check or status.check), reason)
 
-    async def _erased_work(self, agent: Agent, files: Sequence[str]) -> tuple[str, ...]:
-        workspace = self._workspaces.of(agent)
-        abandoned = await workspace.abandoned_work() if isinstance(workspace, Isolated) else frozenset()
-        return tuple(path for path in files if path in abandoned)
-
     async def _discard_check_output(self, agent: Agent) -> None:
         if agent.start.tree:
             async with (workspace := self._workspaces.of(agent)).lock:
-                await workspace.move(await workspace.snapshot(), agent.tree)
+                await workspace.land(await workspace.snapshot(), agent.tree)
 
     def _verdict(self, done: Completed, *, isolated: bool) -> CheckResult:
         if done.code:
             return CheckResult("failed", done.output[-_REPORTED_OUTPUT:])
-        if isolated and not bubblewrap.works() and self._machine.project.has_editable_install():
+        if isolated and not best_sandbox().remaps_paths and self._machine.project.has_editable_install():
             return CheckResult(
                 "unverified", "It passed, but an editable install may have made it test the parent's code."
             )

@@ -14,7 +14,6 @@ from forkcli.protocol.errors import ToolError
 from forkcli.protocol.questions import Proposal
 from forkcli.protocol.records import CheckResult
 from forkcli.workspace import merging
-from forkcli.workspace.git import in_thread
 from forkcli.workspace.merging import Applied, Patch
 
 
@@ -64,14 +63,15 @@ class MergeReview:
         }
         if approvals.mode == "yes" and not any(switched.values()):
             return offers
+        workspace = self._workspaces.of(parent)
         free, asked, proposals = list[Offer](), list[Offer](), list[Proposal]()
         for offer in offers:
-            [result] = await merging.combine(self._workspaces.of(parent), self._snapshots, ours, [offer.patch])
-            paths = await in_thread(self._snapshots.changed, ours, result.tree)
+            [result] = await merging.combine(workspace, self._snapshots, ours, [offer.patch])
+            paths = await workspace.changed(ours, result.tree)
             shown = replace(offer, patch=Patch(ours, result.tree, shown=True))
             if result.conflicts:
                 rejections[offer.child] = Rejection.of_conflict(result)
-                files = await in_thread(self._snapshots.changed, offer.patch.base, offer.patch.tree)
+                files = await workspace.changed(offer.patch.base, offer.patch.tree)
                 proposals.append(_proposal(offer, files, conflicts=tuple(map(clean, result.conflicts))))
             elif paths and (switched[offer.child] or not approvals.is_allowed(self._request(parent, paths))):
                 asked.append(shown)
@@ -91,12 +91,12 @@ class MergeReview:
     async def _ask(
         self, parent: Agent, ours: str, free: list[Offer], asked: list[Offer], blocked: list[Proposal], warning: str
     ) -> frozenset[str]:
-        patches = [offer.patch for offer in [*free, *asked]]
-        together = await merging.combine(self._workspaces.of(parent), self._snapshots, ours, patches)
+        workspace, patches = self._workspaces.of(parent), [offer.patch for offer in [*free, *asked]]
+        together = await merging.combine(workspace, self._snapshots, ours, patches)
         proposals, paths = [], list[str]()
         for offer, result in zip(asked, together[len(free) :], strict=True):
-            paths += (files := await in_thread(self._snapshots.changed, ours, offer.patch.tree))
-            diff = clean(await in_thread(self._snapshots.diff, ours, offer.patch.tree))
+            paths += (files := await workspace.changed(ours, offer.patch.tree))
+            diff = clean(await workspace.diff(ours, offer.patch.tree))
             proposals.append(_proposal(offer, files, diff=diff, clashes=tuple(map(clean, result.conflicts))))
         names = ", ".join(offer.child.id for offer in asked[:8]) + (", …" if len(asked) > 8 else "")
         request = replace(

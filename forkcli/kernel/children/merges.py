@@ -11,11 +11,11 @@ from forkcli.kernel.workspaces import Workspaces
 from forkcli.machine import Machine
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import clean
-from forkcli.protocol.errors import ToolError
+from forkcli.protocol.errors import ToolError, WorkspaceError
 from forkcli.protocol.records import CheckResult
 from forkcli.store.output_files import OutputFiles
+from forkcli.threads import in_thread, to_the_end
 from forkcli.workspace import merging
-from forkcli.workspace.git import GitError, in_thread, to_the_end
 from forkcli.workspace.merging import Patch
 
 GATHER_SECONDS = 0.5  # children that end this close together share a question
@@ -45,7 +45,7 @@ class Merges:
         self._queues: defaultdict[Agent, _Queue] = defaultdict(_Queue)
 
     async def changes(self, child: Agent) -> tuple[str, ...]:
-        return tuple(map(clean, await in_thread(self._snapshots.changed, *child.last_change)))
+        return tuple(map(clean, await self._workspaces.of(child).changed(*child.last_change)))
 
     async def merge_on_exit(self, child: Agent, check: CheckResult | None) -> Rejection | None:
         """Merge a child that is ending. Whoever has the turn also merges all the siblings that wait behind it."""
@@ -82,7 +82,7 @@ class Merges:
             offers = await self._vet(parent, offers, rejections)
             if offers := [offer for offer in offers if wanted is None or offer.child in wanted]:
                 await to_the_end(self._land(parent, offers, rejections))
-        except (ToolError, GitError) as error:
+        except (ToolError, WorkspaceError) as error:
             rejections |= {
                 child: Rejection(str(error)) for child in checks if child.unmerged and child not in rejections
             }
@@ -123,7 +123,7 @@ class Merges:
         tree, notice = merged.tree, ""
         if merged.conflicts:
             tree = await in_thread(self._snapshots.restore, tree, merged.conflicts, theirs)
-            patch = clean(await in_thread(self._snapshots.diff, child.base, before, merged.conflicts))
+            patch = clean(await self._workspaces.of(child).diff(child.base, before, merged.conflicts))
             notice = clean(
                 f"You now have your parent's latest files. Your changes to {', '.join(merged.conflicts)} conflicted "
                 "with them and are not applied; your other changes are. Read those files again and redo this:\n\n"
@@ -133,7 +133,7 @@ class Merges:
         return notice
 
     async def keep_patch(self, child: Agent) -> Path:
-        patch = await in_thread(self._snapshots.diff, child.base, child.tree, binary=True)
+        patch = await self._workspaces.of(child).diff(child.base, child.tree, binary=True)
         path = self._output_files.new_file(f"patch-{child.id}")
         await in_thread(path.write_text, patch, "utf-8", "surrogateescape")
         return path

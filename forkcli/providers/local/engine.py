@@ -15,6 +15,7 @@ from typing import Self
 
 from forkcli.protocol.errors import BadInputError, ForkagentError
 from forkcli.providers.local.catalog import LocalModel
+from forkcli.sandbox import environment
 
 GRACE_S = 5
 
@@ -98,7 +99,7 @@ async def _spawn(log_folder: Path) -> tuple[Path, asyncio.subprocess.Process]:
         command = (sys.executable, "-P", "-m", "forkcli.providers.local.serve")
         pipe = asyncio.subprocess.PIPE
         process = await asyncio.create_subprocess_exec(
-            *command, stdin=pipe, stdout=pipe, stderr=descriptor, start_new_session=True
+            *command, stdin=pipe, stdout=pipe, stderr=descriptor, env=environment.inherited(), start_new_session=True
         )
     finally:
         os.close(descriptor)

@@ -12,7 +12,8 @@ from pathlib import Path
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
-from forkcli.workspace.git import GitError, git, split
+from forkcli.protocol.errors import WorkspaceError
+from forkcli.workspace.git import git, split
 
 MOST_FILES = 50_000
 MOST_OFFERS = 50
@@ -58,7 +59,7 @@ def project_files(folder: Path) -> list[str]:
     try:
         listing = git("ls-files", "-z", "--cached", "--others", "--exclude-standard", folder=folder, timeout=3)
         names: Iterable[str] = split(listing) or _walk(folder)
-    except (GitError, OSError, subprocess.TimeoutExpired):
+    except (WorkspaceError, OSError, subprocess.TimeoutExpired):
         names = _walk(folder)
     return [name for name in itertools.islice(names, MOST_FILES) if name.isprintable()]
 

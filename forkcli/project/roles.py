@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from forkcli import config
+from forkcli.project import front_matter
 from forkcli.protocol import templates
 from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.records import Role
-from forkcli.tools import front_matter
 
 _KEYS = ("description", "tools", "model", "name")
 

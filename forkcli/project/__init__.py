@@ -1,0 +1,1 @@
+"""What a project and its user give the agent in Markdown files, such as roles."""

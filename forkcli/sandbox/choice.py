@@ -1,0 +1,22 @@
+"""The best sandbox that works on this machine."""
+
+from forkcli.sandbox import bubblewrap
+from forkcli.sandbox.policy import Policy
+from forkcli.sandbox.sandbox import Invocation, Sandbox
+from forkcli.sandbox.shell import Completed
+
+
+class NoSandbox:
+    confines = remaps_paths = False
+    warning = (
+        "bubblewrap does not work here, so nothing confines the commands of read-only and isolated agents. "
+        "Each needs approval, and could reach any file."
+    )
+
+    async def run(self, invocation: Invocation, policy: Policy) -> Completed:
+        return await invocation.run(policy.folder)
+
+
+def best_sandbox() -> Sandbox:
+    """The first call blocks while it tries them."""
+    return bubblewrap.Bubblewrap() if bubblewrap.works() else NoSandbox()

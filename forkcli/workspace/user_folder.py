@@ -1,0 +1,52 @@
+"""The workspace of `main` and of the children that share it: the user's own files."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from forkcli.sandbox.choice import best_sandbox
+from forkcli.sandbox.policy import Mount, Policy
+from forkcli.sandbox.sandbox import Invocation
+from forkcli.sandbox.shell import Completed
+from forkcli.threads import in_thread
+from forkcli.workspace import landing
+from forkcli.workspace.folder_lock import FolderLock
+from forkcli.workspace.project import Project, landings_folder
+from forkcli.workspace.snapshots import Snapshots
+from forkcli.workspace.workspace import Place, Workspace
+
+
+class UserFolder(Workspace):
+    isolated = False
+
+    def __init__(self, project: Project, snapshots: Snapshots) -> None:
+        self._project, self._snapshots = project, snapshots
+        self.notify: Callable[[str], None] = lambda text: None  # for what the user should know of their folder
+        self.lock = FolderLock(project, lambda text: self.notify(text))
+
+    async def recover(self) -> None:
+        """Settle a landing that a crash cut off. Taking the lock does that."""
+        if any(landings_folder().glob("*")):
+            async with self.lock:
+                pass
+
+    async def locate(self, path: Path, *, writing: bool) -> Place:
+        real = Path(os.path.realpath(path))
+        return Place(real, real)
+
+    async def snapshot(self) -> str:
+        tree, self.git_branch = await in_thread(lambda: (self._project.snapshot(), self._project.git_branch()))
+        return tree
+
+    async def land(self, old: str, new: str) -> None:
+        if old != new and (remarks := await in_thread(self._project.move, old, new)):
+            self.notify(remarks)
+
+    async def obstacles(self, old: str, new: str) -> list[str]:
+        return await in_thread(lambda: landing.obstacles(self._project.root, self._snapshots.changes(old, new)))
+
+    async def run(self, invocation: Invocation, policy: Policy, *, read_only: bool) -> Completed:
+        if not read_only:
+            return await invocation.run(policy.folder)
+        files, history = Mount(self._project.root, self._project.root), await in_thread(self._project.history_folders)
+        return await best_sandbox().run(invocation, policy.including([files], history))

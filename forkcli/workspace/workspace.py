@@ -1,0 +1,67 @@
+"""What the kernel and the tools know of an agent's files. See user_folder.py and isolated.py for the two kinds.
+
+A snapshot is named by a string, its `tree`. All workspaces share one store of them, so any two can be compared.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from pathlib import Path
+
+from forkcli.sandbox.policy import Policy
+from forkcli.sandbox.sandbox import Invocation
+from forkcli.sandbox.shell import Completed
+from forkcli.threads import in_thread
+from forkcli.workspace.snapshots import Snapshots
+
+
+@dataclass(frozen=True)
+class Place:
+    known: Path  # the path as the model knows it, with links followed
+    real: Path  # where its bytes are
+
+
+class Workspace(ABC):
+    isolated: bool  # its changes reach the user's files only by a merge
+    lock: AbstractAsyncContextManager[None]  # held to snapshot, to land, and to write a file
+    git_branch = ""  # at the last snapshot; empty for a copy, and outside a repository
+    commits: tuple[str, ...] = ()  # the messages of the commits made in a copy, at the last snapshot
+    _snapshots: Snapshots
+
+    @abstractmethod
+    async def locate(self, path: Path, *, writing: bool) -> Place:
+        """Where to read or write the file that the model calls `path`."""
+
+    @abstractmethod
+    async def run(self, invocation: Invocation, policy: Policy, *, read_only: bool) -> Completed:
+        """Run a command on these files. Where it is confined, it gets them and what `policy` allows."""
+
+    @abstractmethod
+    async def snapshot(self) -> str:
+        """Call it with the lock held. Raises WorkspaceError where there can be none."""
+
+    async def changed(self, old: str, new: str) -> tuple[str, ...]:
+        return await in_thread(self._snapshots.changed, old, new)
+
+    async def diff(self, old: str, new: str, paths: Sequence[str] = (), *, binary: bool = False) -> str:
+        return await in_thread(self._snapshots.diff, old, new, paths, binary=binary)
+
+    @abstractmethod
+    async def land(self, old: str, new: str) -> None:
+        """Go from the snapshot just taken to another, wholly or not at all. Call it with the lock held."""
+
+    @abstractmethod
+    async def obstacles(self, old: str, new: str) -> list[str]:
+        """The paths that such a landing would create, where something that no snapshot holds is in the way."""
+
+    async def would_lose(self, place: Place) -> bool:
+        """Whether a change there would never reach the user's files, because snapshots leave that path out."""
+        return False
+
+    async def abandoned_work(self) -> frozenset[str]:
+        """The paths at which a command, such as `git reset`, dropped uncommitted work that the copy began with."""
+        return frozenset()
+
+    def close(self) -> None:  # noqa: B027 (only a copy holds anything)
+        """Release the disk space that it holds. Its snapshots remain."""
