@@ -82,7 +82,7 @@ class Budget:
             self._released = asyncio.Event()
 
     def _accounts(self, agent: Agent) -> list[Account]:
-        """The prompt's own, then one for each `budget_usd` above this agent. A request is paid from them all."""
+        """The prompt's budget, and each `budget_usd` of this agent and its ancestors. A request counts in all."""
         spent, budget = self._session.jobs[agent.job].bill.spent, self._limits.budget
         accounts = [Account(agent.job, budget - spent, f"The budget of ${budget:g} (--budget; ${spent:.2f} spent)")]
         for each in agent.lineage():

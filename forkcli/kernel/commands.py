@@ -48,7 +48,7 @@ class Commands:
         """A command in the sandbox needs no approval, unless it wants the network."""
         if self._machine.approvals.no_commands:
             raise ToolError(self._machine.approvals.no_commands)
-        # A batch's commands answer to the role of the agent that names them, not to those of its children.
+        # A check or a stage needs bash in the role of the agent that named it, not in the role of its child.
         if not _may_use_bash(agent) and (not lasting or _is_forking(agent)):
             raise ToolError("You may not use bash, so you cannot run a command as a check or a stage either.")
         sandboxed = self._workspaces.confined(agent, kind) and (await asyncio.to_thread(best_sandbox)).confines
@@ -112,7 +112,7 @@ def _may_use_bash(agent: Agent) -> bool:
 
 
 def _is_forking(agent: Agent) -> bool:
-    """Whether its model is in a call of fork or map. At any other time a batch's command was named earlier."""
+    """Whether its model is in a call of fork or map. Otherwise the check or stage was named by someone else."""
     running = agent.started_calls - agent.ended_calls.keys()
     calls = agent.head.calls if agent.head else []
     return any(call["name"] in FORKING_TOOLS and call["id"] in running for call in calls)

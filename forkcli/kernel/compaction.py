@@ -69,7 +69,7 @@ class Compactor:
 
     async def _summarise(self, agent: Agent, older: History, request: str, window: int) -> str:
         summary = ""
-        if older.tokens < LARGEST_INPUT * window:  # the history as it stands is read from the cache
+        if older.tokens < LARGEST_INPUT * window:  # sent unchanged, it is read from the cache
             try:
                 summary = await self._ask(agent, older.plus("notice", [text_block(request)]))
             except ModelError as error:
@@ -98,7 +98,7 @@ class Compactor:
 
 
 def _first_kept(history: History, window: int) -> History | None:
-    """The first message to keep. It starts a round, so that no call is parted from its result."""
+    """The first message to keep. It is never a result, so that no call is separated from its result."""
     kept, tail = None, KEPT_TAIL * min(history.tokens, window)  # an import, say, can be many windows long
     for node in history.backwards():
         if not (node.before and node.message) or node.message.kind == "summary":

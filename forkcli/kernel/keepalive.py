@@ -22,7 +22,7 @@ class KeepAlive:
 
     @contextlib.asynccontextmanager
     async def __call__(self, agent: Agent) -> AsyncIterator[None]:
-        # Most waits are over before the first look, and then they cost no task.
+        # A timer, so that the many short waits never start a task.
         tasks: list[asyncio.Task[None]] = []
         timer = asyncio.get_running_loop().call_later(
             _FIRST_LOOK, lambda: tasks.append(asyncio.create_task(self._refresh(agent)))

@@ -50,7 +50,7 @@ class Kernel:
 
         session = journal.session
         self.journal, self.routes, self.machine = journal, routes, machine
-        self.tools: dict[str, Tool] = {}  # filled by the caller, as tools are built on the kernel
+        self.tools: dict[str, Tool] = {}  # filled in by the runtime, since tools need the parts below
         self.output_files = OutputFiles(index.state_folder(session.header.id) / "kept")
         self.histories = histories = Histories(session, routes.encoding)
         self.table = table = ProcessTable(journal, run, attended=attended)

@@ -29,8 +29,8 @@ class Loop:
 
     async def run(self, agent: Agent, resume: bool) -> Status:
         async with self.completion.workspace_for(agent):
-            if resume and (beaten := self.completion.races.lost(agent)):
-                return beaten
+            if resume and (lost := self.completion.races.lost(agent)):
+                return lost
             if resume:
                 self._restart_children(agent)
             else:
@@ -66,7 +66,7 @@ class Loop:
                 return status
 
     def _restart_children(self, agent: Agent) -> None:
-        """A map restarts its own, a few at a time."""
+        """Those of a map are left out: the map restarts them a few at a time."""
         for child in agent.uncollected.values():
             if child.status in RESUMABLE and child.start.item is None:
                 self.table.start(child, resume=True)

@@ -18,7 +18,7 @@ class Mailboxes:
         self._journal, self._session, self._table, self._reports = journal, journal.session, table, reports
 
     def deliver(self, agent: Agent) -> bool:
-        """Put before the agent all that has happened since its last step. False if nothing has."""
+        """Tell the agent all that has happened since its last step. False if nothing has."""
         typed = [mail for mail in agent.inbox if mail.sender == USER and agent.parent is None]
         others = [mail for mail in agent.inbox if mail not in typed]
         ended = [] if agent.user_map else [child for child in agent.uncollected.values() if not child.live]
@@ -38,7 +38,7 @@ class Mailboxes:
         self._table.revive(agent, job)
 
     def notify(self, agent: Agent, text: str) -> None:
-        """Leave word for the agent's next step, without causing one."""
+        """Leave a message for the agent's next step, without waking it."""
         self._journal.emit(Mail(id=self.next_id(), sender=PROGRAM, to=agent.id, text=clean(text)))
 
     def next_id(self) -> int:
@@ -47,7 +47,7 @@ class Mailboxes:
     async def send(self, call: Call, to: str, text: str, size: int | None, close: bool) -> Result:
         sender = call.agent
         to = sender.parent.id if to == "parent" and sender.parent else to
-        if (sender.id, call.id) in self._session.sends:  # before a crash
+        if (sender.id, call.id) in self._session.sends:  # it was sent before a crash
             return Result("Sent.")
         if not text.strip() and not (close and to.startswith("#")):
             raise ToolError("The message is empty.")
@@ -81,7 +81,7 @@ class Mailboxes:
                 channel = self._session.channels.get(name or "")
                 queue = (channel.queue if channel else ()) if name else agent.inbox
                 if queue:
-                    self._table.wake(name)  # senders run only after the result has taken this one off
+                    self._table.wake(name)  # a waiting sender resumes after this one is removed
                     return Result(_mail_text(queue[0]), takes=(queue[0].id,))
                 if channel and channel.closed:
                     return Result(f"The channel {name} is closed and empty.")

@@ -121,7 +121,7 @@ class ModelCaller:
         sent_at, shown = loop.time(), purpose == "turn"
 
         def counted(usage: Usage) -> None:
-            if usage.cached_share > 0.9:  # there is little left to save, so a slow start may not hold the others
+            if usage.cached_share > 0.9:  # little is left to cache, so the others need not wait for it
                 loop.call_later(WARM_STAGGER_CAP, lease.release)
             if shown:
                 emit(PromptCounted(agent=agent.id, usage=usage))

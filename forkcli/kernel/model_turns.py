@@ -14,7 +14,7 @@ from forkcli.store.journal import Journal
 
 MOST_TRIES = 4
 MOST_CONTINUATIONS = 3
-_DROPPED = {"bad_reasoning": "thinking", "bad_image": "image"}  # as the user is told
+_DROPPED = {"bad_reasoning": "thinking", "bad_image": "image"}  # the word shown to the user
 
 
 class ModelTurns:

@@ -30,7 +30,7 @@ class LimitError(ForkagentError):
 @dataclass(eq=False)
 class Sleep:
     woken: asyncio.Future[None]
-    stuck: bool  # only another agent can end it
+    stuck: bool  # it has no deadline, so only another agent can end it
     breakable: bool  # a deadlock makes it fail
 
 
@@ -39,7 +39,7 @@ class Process:
     agent: Agent
     task: asyncio.Task[Status]
     stop_status: Status | None = None  # set once it has been told to stop
-    again: bool = False  # it was revived while it was stopping
+    restart: bool = False  # it was revived while it was stopping
     draft: str = ""  # what it was writing when a request was cut off
     parallel_calls: int = 1  # the calls that it has running side by side
     sleeps: set[Sleep] = field(default_factory=set)
@@ -74,29 +74,31 @@ class ProcessTable:
         self._empty.clear()
 
     def revive(self, agent: Agent, job: int | None = None) -> None:
-        """See that an agent takes a next step. Ended ancestors come back too, for someone must collect it."""
+        """Make an agent take another step. Ancestors that have ended restart too, to collect its result."""
         for each in agent.lineage():
             if process := self.processes.get(each.id):
-                process.again |= process.stop_status is not None
+                process.restart |= process.stop_status is not None
                 break
             self.start(each, job=job)
         self.wake(agent)
 
     def stop(self, agents: Iterable[Agent], status: State, reason: str) -> None:
-        """Each leaves at its next await. Its status is recorded once it has cleaned up."""
+        """Each is cancelled at its next await. Its status is recorded once it has cleaned up."""
         for agent in agents:
             if process := self.processes.get(agent.id):
-                process.again = False
+                process.restart = False
                 if process.stop_status is None:
                     process.stop_status = Status(agent=agent.id, status=status, reason=reason)
                     process.task.cancel()
 
     async def stop_descendants(self, agent: Agent) -> None:
         """For an agent that is ending. Returns once they have cleaned up."""
-        if tasks := [self.processes[each.id].task for each in self._orphan(agent) if each.id in self.processes]:
+        if tasks := [
+            self.processes[each.id].task for each in self._interrupt_descendants(agent) if each.id in self.processes
+        ]:
             await asyncio.wait(tasks)
 
-    def _orphan(self, agent: Agent) -> list[Agent]:
+    def _interrupt_descendants(self, agent: Agent) -> list[Agent]:
         _, *descendants = agent.subtree()
         self.stop(descendants, "interrupted", f"Its ancestor {agent.id} stopped.")
         return descendants
@@ -105,10 +107,10 @@ class ProcessTable:
         agent = process.agent
         del self.processes[agent.id]
         self._journal.emit(self._exit_status(process))
-        if process.again or (agent.status == "done" and (agent.inbox or agent.uncollected)):
+        if process.restart or (agent.status == "done" and (agent.inbox or agent.uncollected)):
             self.revive(agent)
         elif process.stop_status is None and agent.status != "done":
-            self._orphan(agent)
+            self._interrupt_descendants(agent)
         self.wake(agent)
         if parent := agent.parent:
             self.wake(parent)

@@ -32,7 +32,7 @@ class Reports:
             if len(files := each.get("files", ())) > _MOST_FILES:
                 each["files"] = [*files[:_MOST_FILES], f"and {len(files) - _MOST_FILES} more"]
         text = wording.report(entries)
-        if len(text) > (room := int(2 * tokens * CHARACTERS_PER_TOKEN)):  # so many that even their starts overflow
+        if len(text) > (room := int(2 * tokens * CHARACTERS_PER_TOKEN)):  # too many, even with each one cut
             text = self._output_files.shorten(
                 "\n".join(wording.report([each]) for each in entries), "children", room // 2
             )
@@ -40,7 +40,7 @@ class Reports:
 
 
 def _fair_share(sizes: list[int], room: int) -> int:
-    """The most that each may keep, when what the short ones do not use goes to the long."""
+    """The most characters that each message may keep. The room that short ones leave goes to the long ones."""
     for done, size in enumerate(sorted(sizes)):
         if size * (len(sizes) - done) > room:
             return max(room // (len(sizes) - done), _LEAST_SHARE)

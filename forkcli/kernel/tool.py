@@ -30,9 +30,9 @@ class Call:
 class Result:
     content: str | list[Block]
     error: bool = False
-    # These are saved in one record with the result, so a crash cannot part them from it.
-    collects: tuple[str, ...] = ()
-    takes: tuple[int, ...] = ()
+    # These are saved in one record with the result, so that a crash cannot separate them.
+    collects: tuple[str, ...] = ()  # the ended children that it reports
+    takes: tuple[int, ...] = ()  # the mail that it delivers
     diff: str = ""
     seen: dict[str, str] = field(default_factory=dict)
     changed: tuple[str, ...] = ()

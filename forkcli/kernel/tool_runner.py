@@ -1,4 +1,4 @@
-"""A round: one result for each call of a reply. Each is saved as it ends, so a round can be taken up at any point."""
+"""Run the tool calls of a reply. Each result is saved as it arrives, so a resume runs only the calls that are left."""
 
 import itertools
 from collections.abc import Mapping
@@ -24,11 +24,11 @@ class ToolRunner:
             self.close(agent, wording.NOT_IN_BRANCH)
         waiting = sorted((call for call in open_calls(agent) if call["id"] not in agent.ended_calls), key=self._phase)
         for _, calls in itertools.groupby(waiting, key=self._parallel_group):
-            await self._table.together(agent, [partial(self._carry_out, agent, call) for call in calls])
-        self._conclude(agent)
+            await self._table.together(agent, [partial(self._run_call, agent, call) for call in calls])
+        self._save_results(agent)
 
     def close(self, agent: Agent, unstarted: str = wording.NEVER_STARTED) -> None:
-        """End a round that was cut off, running nothing. Children that had finished keep their answers."""
+        """Give each unanswered call a result without running it. Children that had finished keep their answers."""
         for call in open_calls(agent):
             if call["id"] in agent.ended_calls:
                 continue
@@ -37,10 +37,10 @@ class ToolRunner:
             else:
                 started = call["id"] in agent.started_calls
                 self._end(agent, call, Result(wording.UNKNOWN_OUTCOME if started else unstarted, error=True))
-        self._conclude(agent)
+        self._save_results(agent)
 
     def handover(self, agent: Agent) -> Message | None:
-        """The message that the agent's children go on from: in an open round, its results as children see them."""
+        """The last message that children inherit. While calls are open, it is a set of results written for them."""
         if not (calls := open_calls(agent)):
             return agent.head
         content = tuple(self._for_children(agent, call) for call in calls)
@@ -58,11 +58,11 @@ class ToolRunner:
         return self._tools[call["name"]].phase if call["name"] in self._tools else Phase.ORDINARY
 
     def _parallel_group(self, call: Block) -> object:
-        """Neighbouring calls with the same company run side by side."""
+        """Neighbouring calls for which this is equal run side by side."""
         tool = self._tools.get(call["name"])
         return tool.phase if tool and (tool.parallel or tool.phase == Phase.FORK) else call["id"]
 
-    async def _carry_out(self, agent: Agent, block: Block) -> None:
+    async def _run_call(self, agent: Agent, block: Block) -> None:
         call = Call(agent, block["id"])
         try:
             tool = self._tool(agent, block["name"])
@@ -107,7 +107,7 @@ class ToolRunner:
             )
         )
 
-    def _conclude(self, agent: Agent) -> None:
+    def _save_results(self, agent: Agent) -> None:
         if calls := open_calls(agent):
             self._journal.say(agent, "results", [agent.ended_calls[call["id"]].result for call in calls])
 

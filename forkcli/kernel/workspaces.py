@@ -1,4 +1,4 @@
-"""Each agent's view of the machine: its files and their snapshots."""
+"""Each agent's workspace, and the session's record of its snapshots and of who changed what."""
 
 import asyncio
 import contextlib
@@ -19,7 +19,7 @@ from forkcli.workspace.workspace import Workspace
 
 
 @dataclass(eq=False)
-class Running:
+class RunningCommand:
     """A command in flight, and the files that other agents have changed meanwhile."""
 
     agent: Agent
@@ -31,7 +31,7 @@ class Workspaces:
     def __init__(self, journal: Journal, machine: Machine) -> None:
         self._journal, self._machine = journal, machine
         self._isolated: dict[str, Workspace] = {}
-        self._running: set[Running] = set()
+        self._running: set[RunningCommand] = set()
         self._unavailable = False  # the folder can have no snapshots at all
         self.no_snapshots = ""  # why the last one failed
         machine.original.notify = journal.warn
@@ -62,13 +62,13 @@ class Workspaces:
     async def snapshot(self, agent: Agent, message: int | None = None, *, by: Agent | None = None) -> str:
         """Record the agent's files as they are now. Empty where there can be no snapshots.
 
-        What has changed in them is the work of `by`; or else of a command in flight, or of the user.
+        Changes are credited to `by`, or without it to a running command, or else to the user.
         """
         async with self.of(agent).lock:
             return await self._snapshot(agent, message, by)
 
     async def current(self, agent: Agent) -> str:
-        """As `snapshot`, for work that cannot do without one."""
+        """Like `snapshot`, but raises ToolError where there can be none."""
         if not (tree := await self.snapshot(agent)):
             raise ToolError(f"There is no snapshot of the files: {self.no_snapshots}")
         return tree
@@ -132,7 +132,7 @@ class Workspaces:
         branch: str = "",
         commits: tuple[str, ...] | None = None,
     ) -> None:
-        """Save whatever of these is news."""
+        """Save a Snapshot record if any of these differs from the last one."""
         branch = "" if branch == owner.git_branch else branch
         commits = None if commits == owner.commits else commits
         if tree != owner.tree or (base and base != owner.base) or branch or commits is not None:
@@ -162,7 +162,7 @@ class Workspaces:
         own_copy = agent is agent.owner and bool(agent.start.tree)
         # Before the command, so that what the user or a sibling has changed is not credited to it.
         before = "" if own_copy else await self.snapshot(agent)
-        self._running.add(running := Running(agent, line))
+        self._running.add(running := RunningCommand(agent, line))
         try:
             try:
                 yield changed
@@ -175,11 +175,11 @@ class Workspaces:
             paths = await self.of(agent).changed(before, after) if shares else ()
         finally:
             self._running.remove(running)
-        rivals = " ".join(each.command for each in self._running if each.agent.owner is agent.owner)
+        other_commands = " ".join(each.command for each in self._running if each.agent.owner is agent.owner)
         ours = [
             path
             for path in paths
-            if path not in running.others and (mentions(line, path) or not mentions(rivals, path))
+            if path not in running.others and (mentions(line, path) or not mentions(other_commands, path))
         ]
         changed += self.claim(agent, tuple(ours))
 

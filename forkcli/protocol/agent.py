@@ -36,7 +36,7 @@ class Bill:
         self.cost_usd = None if cost is None or self.cost_usd is None else self.cost_usd + cost
         if cost is None:
             cost = (usage.prompt_tokens - 0.9 * usage.cache_read_input_tokens + usage.output_tokens) / TOKENS_PER_DOLLAR
-        self.spent += max(cost, 0)  # a stranger's file earns no budget with a negative bill
+        self.spent += max(cost, 0)  # a negative cost in an edited file must not raise the budget
 
 
 @dataclass(slots=True, eq=False)
@@ -44,31 +44,31 @@ class Agent:
     start: AgentStarted
     parent: "Agent | None"
     setup: Setup
-    head: Message | None
-    last: Status
-    job: int
-    inherited_rights: frozenset[str] | None  # None is every tool
+    head: Message | None  # its latest message
+    last: Status  # its latest status record
+    job: int  # the user's prompt whose limits it counts against
+    inherited_rights: frozenset[str] | None  # the tools that its parent may use; None is all
     variables: dict[str, str]
     role: Role | None = None
     new_role: Exec | None = None  # taken, but not yet told to the model
     turns: int = 0
     stages_begun: int = 0
     children: list["Agent"] = field(default_factory=list)
-    uncollected: dict[str, "Agent"] = field(default_factory=dict)
+    uncollected: dict[str, "Agent"] = field(default_factory=dict)  # children whose results it has not yet been given
     inbox: list[Mail] = field(default_factory=list)
-    started_calls: set[str] = field(default_factory=set)  # of the round that is open
+    started_calls: set[str] = field(default_factory=set)  # of its latest reply, until all are answered
     ended_calls: dict[str, ToolEnd] = field(default_factory=dict)
-    handover: Message | None = None
+    handover: Message | None = None  # the results that its children inherit while its calls are open
     user_map: UserMap | None = None
-    ended_map: UserMap | None = None  # while its tally is the latest message
-    reworks: int = 0
-    seen: ChainMap[str, str] = field(default_factory=ChainMap)
+    ended_map: UserMap | None = None  # while the summary of that map is its latest message
+    reworks: int = 0  # how often a failed check has sent it back
+    seen: ChainMap[str, str] = field(default_factory=ChainMap)  # a hash of each file as it last saw it
     changed: set[str] = field(default_factory=set)
-    tree: str = ""  # its files now, if it owns any
+    tree: str = ""  # the latest snapshot of its files, if it has a workspace of its own
     base: str = ""  # what an isolated agent's changes are measured from
     merged: tuple[str, str] | None = None  # the `base` and `tree` of its last merge
     git_branch: str = ""  # the user's: as it is now, or for an isolated agent as it was at the fork
-    commits: tuple[str, ...] = ()  # the messages of those that it made in its copy
+    commits: tuple[str, ...] = ()  # the messages of the git commits that it made in its copy
     race_claim: Status | None = None
     bill: Bill = field(default_factory=Bill)
     tree_bill: Bill = field(default_factory=Bill)  # with its descendants'

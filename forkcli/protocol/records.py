@@ -1,4 +1,4 @@
-"""The events that are saved. A session is a list of these, and all its state is their fold (see `session`)."""
+"""The events that are saved. A session is a list of these, and `session` builds all its state from them."""
 
 import time
 from typing import Literal
@@ -23,9 +23,9 @@ Kind = Literal[
     "prompt",  # typed by the user
     "reply",  # the model's
     "results",  # the answers to a reply's calls
-    "handover",  # those answers as the reply's children see them; it is not on the parent's own path
+    "handover",  # those answers as forked children see them; not part of the parent's own history
     "task",  # a child's assignment, or its next stage
-    "notice",  # mail, news of children, or a word from forkagent
+    "notice",  # mail, reports of children, or a note from forkagent
     "output",  # what a shell stage of a map printed
     "rework",  # a failed check, handed back to the child
     "summary",  # stands in for earlier messages
@@ -68,7 +68,7 @@ class Usage(Struct, frozen=True):
 
 
 class Source(Value, frozen=True):
-    """Where a hand fork or an import came from."""
+    """Where a session that the user forked or imported came from."""
 
     session: str
     at: int  # how many messages were taken
@@ -99,13 +99,13 @@ class Setup(Event, frozen=True, kw_only=True, tag="setup"):
     tools: tuple[Json, ...]
     effort: str | None = None
     thinking: Json | None = None
-    # Thinking is signed for one history, so it is sent only from messages made under the current epoch.
+    # Raised when the model, prompt or tools change. Thinking from an earlier epoch is no longer valid, so is not sent.
     epoch: int = 0
     blind_until: float = 0  # the server refused an image, so those saved up to this time are left out
 
 
 class Switch(Event, frozen=True, kw_only=True, tag="switch"):
-    """An agent goes on under another setup."""
+    """An agent changes to another setup."""
 
     agent: str
     setup: str
@@ -113,7 +113,7 @@ class Switch(Event, frozen=True, kw_only=True, tag="switch"):
 
 class Role(Value, frozen=True):
     name: str
-    tools: tuple[str, ...] | None = None  # None leaves the rights as they are
+    tools: tuple[str, ...] | None = None  # None keeps the tools that the agent has
     instructions: str = ""  # with its variables filled in
 
 
@@ -151,8 +151,8 @@ class Message(Event, frozen=True, kw_only=True, tag="message"):
     kind: Kind
     setup: str
     content: tuple[Block, ...]
-    started: float | None = None  # a reply's: when it was asked for
-    tokens: int | None = None  # a reply's: the size of the context, itself included
+    started: float | None = None  # for a reply: when it was requested
+    tokens: int | None = None  # for a reply: the size of the context, including it
     cut: bool = False  # a reply that ran into the token limit
     keep_from: int | None = None  # the model sees no message before this one
     collects: tuple[str, ...] = ()  # the ended children that it reports
@@ -184,7 +184,7 @@ class ToolEnd(Event, frozen=True, kw_only=True, tag="tool_end"):
     result: Block
     collects: tuple[str, ...] = ()
     takes: tuple[int, ...] = ()
-    diff: str = ""  # of an edit, for the user's eyes only
+    diff: str = ""  # of an edit, shown to the user but not to the model
     seen: dict[str, str] = {}  # the files that it read or wrote, each with a hash of its bytes
     changed: tuple[str, ...] = ()
 

@@ -52,7 +52,7 @@ class Toolset:
         self.install([])
 
     def install(self, extra: Sequence[Tool]) -> None:
-        """What can be run. What the model is offered stays as it was saved."""
+        """Set the tools that can be run. The list that the model sees stays as it was saved."""
         self._kernel.tools.clear()
         self._kernel.tools.update((tool.name, tool) for tool in [*self._built_in, *extra])
 
@@ -87,10 +87,11 @@ class Toolset:
         """Earlier thinking is signed for the model, the prompt and the tools, though not for the effort."""
         main = self._journal.session.main
         before = main.setup
-        binds = any(
+        new_epoch = any(
             changes.get(name, getattr(before, name)) != getattr(before, name) for name in ("model", "system", "tools")
         )
-        self._journal.switch(main, setups.derive(before, **changes, epoch=before.epoch + binds))
+        epoch = before.epoch + 1 if new_epoch else before.epoch
+        self._journal.switch(main, setups.derive(before, **changes, epoch=epoch))
         if main.head and before.system:
             tokens = self._kernel.histories.of(main.head, main.setup).tokens
             cost = self._kernel.routes.spec(main.setup.model).cost_of_writing(tokens)

@@ -35,16 +35,20 @@ class Access:
             raise ToolError(f"{why}, so no file may change. Say what you would change instead.")
         try:
             whole = self.folder / os.path.expanduser(path)  # noqa: PTH111 (the Path method raises on an unknown user)
-            return await self._workspaces.of(agent).locate(self._here(whole), writing=writing)
+            return await self._workspaces.of(agent).locate(self._on_this_machine(whole), writing=writing)
         except WorkspaceError as error:
             raise ToolError(str(error)) from None
 
-    def _here(self, path: Path) -> Path:
+    def _on_this_machine(self, path: Path) -> Path:
         """On a worker, the history names the project by its path on the machine that submitted the job."""
-        told = self._folder_in_history
-        if told == str(self.folder) or not path.is_relative_to(told) or any(map(path.is_relative_to, self._readable)):
+        original = self._folder_in_history
+        if (
+            original == str(self.folder)
+            or not path.is_relative_to(original)
+            or any(map(path.is_relative_to, self._readable))
+        ):
             return path
-        return self.folder / path.relative_to(told)
+        return self.folder / path.relative_to(original)
 
     def name(self, place: Place) -> str:
         return rules.name_of(place.known, self.folder)

@@ -148,8 +148,8 @@ def _plan(
 def read(place: Place, name: str, given: ReadArguments) -> Result:
     path = place.real
     if path.is_dir():
-        entries = sorted(entry.name + "/" * entry.is_dir() for entry in path.iterdir())
-        more = [f"[and {len(entries) - SHOWN_LINES} more]"] * (len(entries) > SHOWN_LINES)
+        entries = sorted(f"{entry.name}/" if entry.is_dir() else entry.name for entry in path.iterdir())
+        more = [f"[and {len(entries) - SHOWN_LINES} more]"] if len(entries) > SHOWN_LINES else []
         return Result("\n".join([f"{name} is a folder:", *entries[:SHOWN_LINES], *more]))
     if path.is_file() and path.stat().st_size > LARGEST_WHOLE:
         with path.open("rb") as file:
@@ -160,7 +160,7 @@ def read(place: Place, name: str, given: ReadArguments) -> Result:
     if path.suffix.lower() in images.SUFFIXES:
         return Result([images.image_block(data)])
     text = TextFile.decode(data, name)
-    note = "\n[Bytes that are not UTF-8 show as \ufffd. An edit keeps them.]" * text.has_stray_bytes
+    note = "\n[Bytes that are not UTF-8 show as \ufffd. An edit keeps them.]" if text.has_stray_bytes else ""
     return Result(_excerpt(io.StringIO(text.text, newline="\n"), given) + note, seen={name: _digest(data)})
 
 

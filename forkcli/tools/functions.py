@@ -21,7 +21,8 @@ def function_tool(function: Callable[..., object]) -> Tool:
     for each in inspect.signature(function).parameters.values():
         if each.name not in hints or each.kind not in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
             raise BadInputError(f"The parameter `{each.name}` of {name} needs a type, and must be passable by name.")
-        fields.append((each.name, hints[each.name], *[each.default] * (each.default is not each.empty)))
+        default = () if each.default is each.empty else (each.default,)
+        fields.append((each.name, hints[each.name], *default))
 
     async def run(call: Call, given: Arguments) -> Result:
         values = msgspec.structs.asdict(given)

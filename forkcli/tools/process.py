@@ -119,7 +119,7 @@ class ProcessTools:
         role = self._role(name) if (name := given.role or given.exec) else None
         model = given.model or (role.model if role and given.history != "all" else "")
         isolating = given.race or given.check_merged
-        terms = ForkOptions(
+        options = ForkOptions(
             background=given.background,
             budget_usd=given.budget_usd,
             workspace=given.workspace or ("isolated" if isolating else self.default_workspace),
@@ -129,7 +129,7 @@ class ProcessTools:
         )
         setup = self._other_setup(call.agent.setup, model, given.effort) if model or given.effort else None
         plan = BatchPlan(
-            terms, _prompts(given), setup, role.filled(call.agent.variables | variables) if role else None, variables
+            options, _prompts(given), setup, role.filled(call.agent.variables | variables) if role else None, variables
         )
         return await self.forks.fork(call, given.prompts, plan)
 
@@ -137,10 +137,10 @@ class ProcessTools:
         if problem := templates.problem_with(given.stages, ["item"]):
             raise ToolError(problem)
         workspace = given.workspace or self.default_workspace
-        terms = ForkOptions(
+        options = ForkOptions(
             budget_usd=given.budget_usd, workspace=workspace, check=given.check, stages=tuple(given.stages)
         )
-        return await self.maps.map(call, list(map(str, given.items)), BatchPlan(terms, _prompts(given)))
+        return await self.maps.map(call, list(map(str, given.items)), BatchPlan(options, _prompts(given)))
 
     async def _join(self, call: Call, given: JoinArguments) -> Result:
         ids = list(dict.fromkeys(map(str, given.ids))) if given.ids else None
@@ -154,8 +154,10 @@ class ProcessTools:
         known = call.agent.variables | variables
         self.journal.emit(Exec(agent=call.agent.id, role=role.filled(known), variables=variables))
         said = [f"You are now in the role {role.name}. Its instructions follow."]
-        said += [f"Its model, {role.model}, is ignored: exec keeps yours, and the cache."] * bool(role.model)
-        said += [f"No value was given for: {', '.join(unset)}." for unset in [role.unset(known)] if unset]
+        if role.model:
+            said.append(f"Its model, {role.model}, is ignored: exec keeps yours, and the cache.")
+        if unset := role.unset(known):
+            said.append(f"No value was given for: {', '.join(unset)}.")
         return Result(" ".join(said))
 
     def _role(self, name: str) -> RoleFile:

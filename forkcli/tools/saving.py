@@ -29,7 +29,7 @@ def save(path: Path, data: bytes, before: bytes | None) -> None:
 
 
 def _can_be_replaced(path: Path) -> bool:
-    """A rename would part a file from its other names or its owner, or get round its being read-only."""
+    """A rename would break hard links, change the file's owner, or replace a file that is read-only."""
     info = path.stat()
     writable = os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)
     return writable and info.st_nlink == 1 and info.st_uid == os.geteuid()

@@ -52,7 +52,7 @@ class SearchTools:
             raise ToolError(f"There is no file or folder {name}.")
         if "\0" in given.pattern + getattr(given, "glob", ""):
             raise ToolError("A pattern cannot hold a NUL character.")
-        # Run from where the path's own name leads to it, so that the names printed are those the model knows.
+        # Start in the folder that `name` is relative to, so that the paths printed are those that the model knows.
         folder = place.real if name.startswith("/") or name == "." else place.real.parents[len(Path(name).parts) - 1]
         folder = folder if folder.is_dir() else folder.parent
         glob = given.pattern.removeprefix(f"{place.known}/")

@@ -71,7 +71,7 @@ def _walk(shown: Path, folder: Path, rules: Rules) -> Iterator[Path]:
     except OSError:
         return
     for entry in entries:
-        slash = "/" * entry.is_dir()
+        slash = "/" if entry.is_dir() else ""
         verdicts = (spec.check_file(f"{entry.relative_to(base)}{slash}").include for base, spec in reversed(rules))
         if entry.name == ".git" or entry.is_symlink() or next((v for v in verdicts if v is not None), False):
             continue

@@ -1,1 +1,1 @@
-"""Where agents' files are: the user's folder, private copies, snapshots, and the way back into a folder."""
+"""Where agents' files are: the user's folder, private copies, snapshots, and merges. Start at workspace.py."""

@@ -26,7 +26,7 @@ class Checkout:
             "GIT_WORK_TREE": str(self.files), "GIT_INDEX_FILE": str(self._state / "index"), "GIT_CONFIG_COUNT": "1",
             "GIT_CONFIG_KEY_0": "core.excludesFile", "GIT_CONFIG_VALUE_0": str(self._state / "exclude"),
         }  # fmt: skip
-        # We hold the state folder's lock, so one of git's own was left by a git that was killed.
+        # We hold the state folder's lock, so an index.lock can only have been left by a git that was killed.
         (self._state / "index.lock").unlink(missing_ok=True)
         held = (self._lock.fileno(),)  # git outlives a kill -9 of ours, and nobody may take the folder until it ends
         return self._snapshots.git(*arguments, folder=self.files, variables=variables, holding=held, **options)
@@ -48,7 +48,7 @@ class Checkout:
         found = {path: info for path, change in changes.items() if change != "D" and (info := self._stat(path))}
         wanted = {path: info for path, info in found.items() if info.st_size <= largest}
         self.left_out = [path for path, change in changes.items() if change != "D" and path not in wanted]
-        # Removals go first and apart, since one may now lie beyond a link, where git would not look.
+        # Removals are a separate, first step: a removed file's folder may now be a link, which git does not follow.
         if gone := [path for path in changes if path not in wanted] + self._old_spellings(new):
             self.git("update-index", "--force-remove", "-z", "--stdin", stdin=joined(gone))
         self._add(list(wanted))
@@ -63,7 +63,7 @@ class Checkout:
         self._tree = ""
 
     def note_landed(self, changes: Sequence[Change]) -> None:
-        """So that a landed file stays in the snapshots even if a rule ignores it."""
+        """Add landed files to the index, so that they stay in the snapshots even if a rule ignores them."""
         self._tree = ""
         self.git("update-index", "--replace", "-z", "--index-info", stdin=index_lines(changes))
 

@@ -12,11 +12,11 @@ from forkcli.workspace.landing import LandingError
 from forkcli.workspace.project import Project
 
 _POLL_SECONDS = 0.02
-_PATIENT_POLLS = 150
+_POLLS_BEFORE_NOTICE = 150
 
 
 class FolderLock:
-    """Whoever takes it first settles a landing that a dead process left, so nobody builds on half of one."""
+    """Taking it finishes or undoes a landing that a dead process left, so nobody works on half-changed files."""
 
     def __init__(self, project: Project, notify: Callable[[str], None]) -> None:
         self._project, self._notify = project, notify
@@ -50,7 +50,7 @@ class FolderLock:
                     fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     break
                 except BlockingIOError:
-                    if (polls := polls + 1) == _PATIENT_POLLS:
+                    if (polls := polls + 1) == _POLLS_BEFORE_NOTICE:
                         self._notify(f"Waiting for another process, which has locked {self._project.root}.")
                     await asyncio.sleep(_POLL_SECONDS)
         except BaseException as error:

@@ -17,7 +17,7 @@ def git(
     folder: Path,
     variables: Mapping[str, str] | None = None,
     stdin: bytes = b"",
-    fine: tuple[int, ...] = (0,),
+    ok_statuses: tuple[int, ...] = (0,),
     timeout: float | None = None,
     holding: tuple[int, ...] = (),
 ) -> str:
@@ -29,7 +29,7 @@ def git(
         )  # fmt: skip
     except FileNotFoundError:
         raise NoSnapshotsError("git is not installed." if folder.is_dir() else f"{folder} does not exist.") from None
-    if done.returncode not in fine:
+    if done.returncode not in ok_statuses:
         said = done.stderr.decode(errors="replace").strip().split("\n")[0]
         raise WorkspaceError(f"git {arguments[0]} failed: {said or f'it ended with status {done.returncode}.'}")
     return os.fsdecode(done.stdout)

@@ -69,7 +69,7 @@ async def land(
 
 
 async def go_back(
-    workspace: Workspace, snapshots: Snapshots, ours: str, then: str, by_hand: Sequence[Patch]
+    workspace: Workspace, snapshots: Snapshots, ours: str, then: str, user_edits: Sequence[Patch]
 ) -> tuple[str, list[str]]:
     """The tree `then`, with the user's later edits made again on it; and the paths at which the two differ.
 
@@ -78,7 +78,7 @@ async def go_back(
 
     def with_edits() -> str:
         tree, whole = then, set[str]()
-        for edit in by_hand:
+        for edit in user_edits:
             merged = snapshots.merge(edit.base, tree, edit.tree)
             whole.update(merged.conflicts)
             tree = snapshots.restore(merged.tree, merged.conflicts, edit.tree) if merged.conflicts else merged.tree

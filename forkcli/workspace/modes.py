@@ -40,7 +40,7 @@ def mode_for_new_file(root: Path, change: Change, renamed_from: str | None, priv
     if renamed_from is not None:
         mode &= (root / renamed_from).lstat().st_mode
         for folder in set(folders_above(renamed_from)) - set(folders_above(change.path)):
-            entering = (root / folder).lstat().st_mode & 0o011  # a private folder kept its files private
+            entering = (root / folder).lstat().st_mode & 0o011  # files in a private folder are private
             mode &= 0o700 | entering * 7
     return _with_executable(mode, change.new.mode == EXECUTABLE)
 

@@ -16,12 +16,12 @@ class Pool:
         self.project, self.snapshots = project, snapshots
         self._borrowed: asyncio.Task[list[str]] | None = None
         self._shared: dict[str, tuple[asyncio.Task[Copy], set[object]]] = {}
-        self._out = 0
+        self._in_use = 0
         self._starts = Starts()
 
     async def take(self, base: str, tree: str) -> Copy:
         self._borrowed = self._borrowed or asyncio.create_task(in_thread(self.project.borrowed))
-        self._out += 1
+        self._in_use += 1
         made: list[Copy] = []
         try:
             borrowed = await asyncio.shield(self._borrowed)
@@ -35,9 +35,9 @@ class Pool:
     def give_back(self, copy: Copy | None = None) -> None:
         if copy:
             copy.release()
-        self._out -= 1
-        if not self._out:
-            self._borrowed, self._starts = None, Starts()  # the next batch looks again
+        self._in_use -= 1
+        if not self._in_use:
+            self._borrowed, self._starts = None, Starts()  # the files may change before the next fork
 
     async def share(self, tree: str, reader: object) -> Copy:
         if tree not in self._shared:

@@ -1,4 +1,4 @@
-"""The user's own files: what of them is snapshotted, and what a copy borrows instead."""
+"""The user's own files: what of them is snapshotted, and what a copy mounts or links to instead."""
 
 import contextlib
 import fcntl
@@ -160,7 +160,7 @@ class Project:
         if self.git_folder is None:
             return ""
         head = os.fsdecode((self.git_folder / "HEAD").read_bytes()).strip()
-        if head.endswith("/.invalid"):  # the refs are kept in tables
+        if head.endswith("/.invalid"):  # the repository uses reftable
             head = f"ref: {self.ask('symbolic-ref', 'HEAD').strip()}"
         return clean(head.removeprefix("ref: refs/heads/")) if head.startswith("ref: refs/heads/") else DETACHED
 

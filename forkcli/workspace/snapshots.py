@@ -42,7 +42,7 @@ class Snapshots:
         }
 
     def create(self) -> None:
-        """Laid out by hand, which is safe to do twice at once and costs no process."""
+        """Make the repository without `git init`, so that two processes may do it at once."""
         if not (self.path / "HEAD").exists():
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             for name in ("objects", "refs", "info"):
@@ -71,7 +71,7 @@ class Snapshots:
             draft.replace(ref)
 
     def forget(self, session: str, *, grace: str) -> bool:
-        """Delete what only this session kept, but for objects younger than `grace`, which a snapshot may be writing."""
+        """Delete the objects that only this session used, except those newer than `grace`, which may be in use."""
         if not (folder := self.path / "refs" / "sessions" / session).is_dir():
             return False
         shutil.rmtree(folder)
@@ -102,7 +102,7 @@ class Snapshots:
 
     @contextlib.contextmanager
     def blob_reader(self) -> Iterator[Callable[[str], Iterator[bytes]]]:
-        """One git serves many files, each in pieces."""
+        """Read many files, each in pieces, from one git process."""
         with start_git("cat-file", "--batch", folder=self.path, variables=self._variables) as process:
 
             def read(blob: str) -> Iterator[bytes]:
@@ -121,7 +121,7 @@ class Snapshots:
             yield read
 
     def link_objects(self, blobs: Iterable[str], objects: Path) -> None:
-        """Spare another repository from compressing these again. It does so itself for any that cannot be linked."""
+        """Hard-link these objects into another repository, where possible, so that it need not compress them again."""
         for blob in blobs:
             with contextlib.suppress(OSError):
                 (objects / blob[:2]).mkdir(exist_ok=True)
@@ -132,7 +132,7 @@ class Snapshots:
         variables = {"GIT_WORK_TREE": str(files), "GIT_INDEX_FILE": str(index)}
         arguments = ["-c", f"core.excludesFile={excludes}", "check-ignore", "-z", "--stdin"]
         paths = joined(f"./{name}" for name in names)  # or a name such as :!x would be read as a pattern
-        listing = self.git(*arguments, folder=files, variables=variables, stdin=paths, fine=(0, 1))
+        listing = self.git(*arguments, folder=files, variables=variables, stdin=paths, ok_statuses=(0, 1))
         return [name.removeprefix("./") for name in split(listing)]
 
     def ignored_in(self, tree: str, names: Collection[str]) -> list[str]:
@@ -158,7 +158,9 @@ class Snapshots:
         root = self.commit(base)
         sides = [self.commit(tree, root) for tree in (ours, theirs)]
         try:
-            listing = self.git("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", *sides, fine=(0, 1))
+            listing = self.git(
+                "merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", *sides, ok_statuses=(0, 1)
+            )
         except WorkspaceError as error:
             raise WorkspaceError(f"Merging needs git 2.38 or later ({error}).") from None
         tree, *conflicts = split(listing)

@@ -25,7 +25,7 @@ class UserFolder(Workspace):
         self.lock = FolderLock(project, lambda text: self.notify(text))
 
     async def recover(self) -> None:
-        """Settle a landing that a crash cut off. Taking the lock does that."""
+        """Finish or undo a landing that a crash cut off. Taking the lock does that."""
         if any(landings_folder().glob("*")):
             async with self.lock:
                 pass

@@ -35,8 +35,8 @@ def either_way(request):
     assert bubblewrap.works() == (request.param == "bubblewrap")
 
 
-def isolated(*prompts, **terms):
-    return call("fork", prompts=list(prompts), workspace="isolated", **terms)
+def isolated(*prompts, **options):
+    return call("fork", prompts=list(prompts), workspace="isolated", **options)
 
 
 def shell(commands, after=lambda n: True):

@@ -1,4 +1,4 @@
-"""A child's files from birth to end: its starting tree, its check, and its merge into its parent's."""
+"""A child's files from start to end: its starting tree, its check, and its merge into its parent's."""
 
 import asyncio
 import contextlib
@@ -45,14 +45,18 @@ class ChildCompletion:
         self.races = Races(journal, table)
         self._warned = False
 
-    async def prepare(self, parent: Agent, terms: ForkOptions, siblings: Sequence[Agent]) -> str:
+    async def prepare(self, parent: Agent, options: ForkOptions, siblings: Sequence[Agent]) -> str:
         """Approve a batch's commands before any child is paid for. Returns the tree that isolated ones start from."""
-        if terms.workspace != "shared":
+        if options.workspace != "shared":
             await self.warn_if_unconfined()
-        commands = [terms.check, terms.check_merged, *(stage[1:] for stage in terms.stages if stage.startswith("!"))]
+        commands = [
+            options.check,
+            options.check_merged,
+            *(stage[1:] for stage in options.stages if stage.startswith("!")),
+        ]
         for command in filter(None, commands):
-            await self._commands.approve(parent, command, kind=terms.workspace, lasting=True)
-        if terms.workspace != "isolated":
+            await self._commands.approve(parent, command, kind=options.workspace, lasting=True)
+        if options.workspace != "isolated":
             return ""
         tree = siblings[0].start.tree if siblings else await self._workspaces.snapshot(parent)
         if not tree:
@@ -65,20 +69,20 @@ class ChildCompletion:
             self._journal.warn(warning)
 
     def describe(self, child: Agent) -> str:
-        """What a child should know of its terms."""
-        terms = child.start.terms
+        """What a child is told about its workspace and its check."""
+        options = child.start.terms
         said = {
             "shared": "",
             "read-only": "You may read files, but not change them.",
             "isolated": wording.ISOLATED,
-        }[terms.workspace]
+        }[options.workspace]
         if (told := self._journal.session.header.folder) != str(self._machine.folder):  # on a worker
             said = f"{said} Here the project is not at {told}, so use relative paths in commands.".strip()
-        return f"{said} When you end, this must pass: `{terms.check}`".strip() if terms.check else said
+        return f"{said} When you end, this must pass: `{options.check}`".strip() if options.check else said
 
     @contextlib.asynccontextmanager
     async def workspace_for(self, agent: Agent) -> AsyncIterator[None]:
-        """An agent's whole run. `main` keeps its place between prompts, and with it its background commands."""
+        """Wraps an agent's whole run. A child's copy and background commands end with it, but `main` keeps its own."""
         if agent.parent is None:
             # Taken while the model reads the prompt. Tools wait for it on the workspace's lock.
             prompt = agent.head.id if agent.head and agent.head.kind == "prompt" else None
@@ -127,10 +131,10 @@ class ChildCompletion:
             return await self.run_for(agent, shown, line, stdin, variables)
 
     async def conclude(self, agent: Agent) -> Status | None:
-        """The status of an agent that has said its last word, or None if its check has sent it back to work."""
-        status, terms = Status(agent=agent.id, status="done"), agent.start.terms
+        """Check and merge an agent that has given its answer. None if a failed check has sent it back to work."""
+        status, options = Status(agent=agent.id, status="done"), agent.start.terms
         if agent.start.tree:
-            await self._workspaces.snapshot(agent)  # before the check, whose leavings are not the child's work
+            await self._workspaces.snapshot(agent)  # before the check, so that what it writes is not merged
             subjects = tuple(message.partition("\n")[0] for message in agent.commits)
             status = replace(status, files=await self.merges.changes(agent), commits=subjects)
             abandoned = await self._workspaces.of(agent).abandoned_work()
@@ -138,24 +142,24 @@ class ChildCompletion:
                 return await self._rejected(agent, status, Rejection(wording.ERASED_WORK, erased))
         if verdict := self.races.passed(agent):
             status = replace(status, check=verdict)
-        elif terms.check:
-            done = await self.run_for(agent, terms.check, terms.check, self._journal.session.answer(agent), {})
+        elif options.check:
+            done = await self.run_for(agent, options.check, options.check, self._journal.session.answer(agent), {})
             status = replace(status, check=self._verdict(done, isolated=bool(agent.owner.start.tree)))
-            if done.code and not terms.race and agent.reworks < MOST_REWORKS:
+            if done.code and not options.race and agent.reworks < MOST_REWORKS:
                 await self._discard_check_output(agent)
-                said = f"The check `{terms.check}` {done.ending}. Mend that, then report again.\n\n{done.output}"
+                said = f"The check `{options.check}` {done.ending}. Mend that, then report again.\n\n{done.output}"
                 self._journal.say(agent, "rework", [text_block(said.strip())])
                 return None
             if done.code:
-                return _ended(status, f"The check `{terms.check}` {done.ending}.")
-        if agent.parent is None:  # a hand fork never merges by itself
+                return _ended(status, f"The check `{options.check}` {done.ending}.")
+        if agent.parent is None:  # a branch that the user made is merged only when they ask
             return _ended(status)
-        if terms.race and (beaten := await self.races.claim(agent, status.check)):
-            return beaten
+        if options.race and (lost := await self.races.claim(agent, status.check)):
+            return lost
         merging = agent.unmerged and not self._merged_as_batch(agent)
         if merging and (rejection := await self.merges.merge_on_exit(agent, status.check)):
             return await self._rejected(agent, status, rejection)
-        if terms.race:
+        if options.race:
             self.races.win(agent)
         return _ended(status)
 
@@ -168,10 +172,10 @@ class ChildCompletion:
                 self._journal.emit(await self._rejected(child, child.last, rejection))
 
     def _merged_as_batch(self, child: Agent) -> bool:
-        parent, terms = child.parent, child.start.terms
+        parent, options = child.parent, child.start.terms
         assert parent
-        awaited = not terms.background and (child.start.call in parent.started_calls or parent.user_map is not None)
-        return awaited and not terms.race and (bool(terms.check_merged) or self.merges.review.may_ask(parent))
+        awaited = not options.background and (child.start.call in parent.started_calls or parent.user_map is not None)
+        return awaited and not options.race and (bool(options.check_merged) or self.merges.review.may_ask(parent))
 
     async def _check_combined(self, parent: Agent, command: str, tree: str) -> Rejection | None:
         with contextlib.closing(self._machine.isolate(tree)) as combined:
@@ -181,11 +185,11 @@ class ChildCompletion:
 
     async def _rejected(self, child: Agent, status: Status, rejection: Rejection) -> Status:
         try:
-            kept = f"Its patch is {await self.merges.keep_patch(child)}. "
-        except (WorkspaceError, OSError):  # the snapshots still hold it
-            kept = ""
+            saved = f"Its patch is {await self.merges.keep_patch(child)}. "
+        except (WorkspaceError, OSError):  # the changes are still in the snapshots
+            saved = ""
         session = self._journal.session.header.id
-        reason = f"{rejection.reason} {kept}The user can take it with `forkagent merge {session} --agent {child.id}`."
+        reason = f"{rejection.reason} {saved}The user can take it with `forkagent merge {session} --agent {child.id}`."
         return _ended(replace(status, conflicts=rejection.conflicts, check=rejection.check or status.check), reason)
 
     async def _discard_check_output(self, agent: Agent) -> None:

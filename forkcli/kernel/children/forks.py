@@ -44,12 +44,12 @@ class Forks:
         self._journal, self._session, self._table = journal, journal.session, table
         self._tool_runner, self._reports, self._completion = tool_runner, reports, completion
         self._histories, self._limits = histories, limits
-        self.admitted: Counter[int] = Counter()  # by job: items of running maps that are admitted but not yet born
+        self.admitted: Counter[int] = Counter()  # by job: map items that count against the limit but have not started
 
     async def fork(self, call: Call, prompts: Sequence[str], plan: BatchPlan) -> Result:
         """Start a child for each prompt, and unless they are in the background, join them.
 
-        Run again after a crash, it starts only those that were not yet start.
+        Run again after a crash, it starts only those that were not yet started.
         """
         parent, siblings = call.agent, self._session.batches[call.agent.id, call.id]
         if unstarted := prompts[len(siblings) :]:
@@ -65,7 +65,7 @@ class Forks:
         return self._reports.result(parent, siblings)
 
     def admit(self, parent: Agent, count: int, *, items: bool = False) -> None:
-        """Refuse, whole, a batch that would pass a limit."""
+        """Raise ToolError if that many more children would pass a limit, so that none of them starts."""
         limits, job = self._limits, self._session.jobs[parent.job]
         if parent.depth >= limits.max_depth:
             raise ToolError(
@@ -83,10 +83,11 @@ class Forks:
             )
 
     def start_child(self, call: Call, plan: BatchPlan, tree: str, task: str, item: Item | None = None) -> Agent:
-        """The birth record is all that a child needs: it writes its own task message as its first step."""
+        """Only AgentStarted is saved here. The child adds its own task message as its first step."""
         parent = call.agent
         base = None if plan.history == 0 else self._tool_runner.handover(parent)
-        name = f"{parent.id}." * bool(parent.parent) + str(len(parent.children) + 1)
+        number = len(parent.children) + 1
+        name = f"{parent.id}.{number}" if parent.parent else str(number)
         self._journal.emit(
             AgentStarted(
                 agent=name,
@@ -125,9 +126,9 @@ class Forks:
         victim = self._session.agents.get(name)
         if victim is None or victim is killer or killer not in victim.lineage():
             raise ToolError(f"{name!r} is not one of your descendants. Your children: {_names(killer)}.")
-        doomed = [agent for agent in victim.subtree() if agent.live]
-        self._table.stop(doomed, "killed", f"Killed by {killer.id}.")
-        for agent in doomed:
+        victims = [agent for agent in victim.subtree() if agent.live]
+        self._table.stop(victims, "killed", f"Killed by {killer.id}.")
+        for agent in victims:
             while agent.live:
                 await self._table.sleep(killer, agent)
         return self._reports.result(killer, [victim])

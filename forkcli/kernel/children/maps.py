@@ -1,4 +1,4 @@
-"""map: a child for each item, with only as many alive as there are model calls at once."""
+"""map: a child for each item, with no more running at once than the concurrency limit allows."""
 
 from collections import Counter, deque
 from collections.abc import Sequence
@@ -34,10 +34,10 @@ class Maps:
     async def map(self, call: Call, items: Sequence[Item], plan: BatchPlan) -> Result:
         return self._reports.result(call.agent, await self._run(call, items, plan))
 
-    async def run_map(self, main: Agent, order: UserMap) -> Status:
-        """Run the user's own map. If a limit stops it, the order stays open, and a resume takes it up."""
+    async def run_map(self, main: Agent, user_map: UserMap) -> Status:
+        """Run the user's own map. If a limit stops it, it stays unfinished, and a resume takes it up."""
         try:
-            children = await self._run(Call(main, order.id), order.items, BatchPlan(order.terms))
+            children = await self._run(Call(main, user_map.id), user_map.items, BatchPlan(user_map.terms))
         except ToolError as error:
             raise LimitError(str(error)) from None
         return self.conclude(main, children)

@@ -1,4 +1,4 @@
-"""Which children's changes may land. A yes covers the diffs that the question showed, and nothing later."""
+"""Which children's changes may land. An approval covers only the diffs that the user was shown."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ from forkcli.workspace.merging import Applied, Patch
 
 @dataclass(frozen=True)
 class Offer:
-    """A child's changes, on their way in."""
+    """A child's changes that are waiting to be merged."""
 
     child: Agent
     check: CheckResult | None

@@ -30,7 +30,7 @@ CombinedCheck = Callable[[Agent, str, str], Awaitable[Rejection | None]]
 class _Queue:
     """The children of one parent that have ended and wait to be merged."""
 
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     waiting: dict[Agent, CheckResult | None] = field(default_factory=dict)
     decided: dict[Agent, Rejection | None] = field(default_factory=dict)
 
@@ -48,12 +48,12 @@ class Merges:
         return tuple(map(clean, await self._workspaces.of(child).changed(*child.last_change)))
 
     async def merge_on_exit(self, child: Agent, check: CheckResult | None) -> Rejection | None:
-        """Merge a child that is ending. Whoever has the turn also merges all the siblings that wait behind it."""
+        """Merge a child that is ending. The one that holds the lock also merges the siblings that wait for it."""
         assert child.parent
         queue = self._queues[child.parent]
         queue.waiting[child] = check
         try:
-            async with queue.turn:
+            async with queue.lock:
                 if child not in queue.decided:
                     if self.review.may_ask(child.parent) and not child.start.terms.race:
                         await asyncio.sleep(GATHER_SECONDS)
@@ -79,7 +79,7 @@ class Merges:
                 raise ToolError("Its parent may not change files. Nothing was merged.")
             self._snapshots.require(*(tree for child in checks for tree in (child.base, child.tree)))
             offers = [Offer(child, check, child.tree, Patch(child.base, child.tree)) for child, check in checks.items()]
-            offers = await self._vet(parent, offers, rejections)
+            offers = await self._checked_and_approved(parent, offers, rejections)
             if offers := [offer for offer in offers if wanted is None or offer.child in wanted]:
                 await to_the_end(self._land(parent, offers, rejections))
         except (ToolError, WorkspaceError) as error:
@@ -88,7 +88,7 @@ class Merges:
             }
         return rejections
 
-    async def _vet(self, parent: Agent, offers: list[Offer], rejections: Rejections) -> list[Offer]:
+    async def _checked_and_approved(self, parent: Agent, offers: list[Offer], rejections: Rejections) -> list[Offer]:
         """The offers that pass the batch's check, and that the user then takes."""
         if not await self._passes_together(parent, offers, rejections):
             return []

@@ -1,4 +1,4 @@
-"""A race has exactly one winner. A child that passes saves a claim before it merges, and rivals wait on that claim."""
+"""A race has exactly one winner. A child that passes the check saves a claim before it merges; the rest wait."""
 
 from forkcli.kernel.process_table import ProcessTable
 from forkcli.protocol.agent import Agent
@@ -13,7 +13,7 @@ class Races:
     def lost(self, child: Agent) -> Status | None:
         """The child's last status, if a rival has won."""
         winner = self._claimant(child) if child.start.terms.race else None
-        return _beaten(child, winner) if winner and (winner.status == "done" or winner.merged) else None
+        return _lost_to(child, winner) if winner and (winner.status == "done" or winner.merged) else None
 
     def passed(self, child: Agent) -> CheckResult | None:
         """The check that the child claimed the race with, unless it has worked since. It is not run a second time."""
@@ -24,7 +24,7 @@ class Races:
         """Wait until the child may merge. If a rival wins first, returns the child's last status."""
         while holder := self._claimant(child):
             if not holder.live:
-                return _beaten(child, holder)
+                return _lost_to(child, holder)
             await self._table.sleep(child, holder)
         assert child.head
         self._journal.emit(Status(agent=child.id, status="running", check=check, claims_race=child.head.id))
@@ -43,5 +43,5 @@ class Races:
         return [each for each in self._journal.session.batches[child.parent.id, child.start.call] if each is not child]
 
 
-def _beaten(child: Agent, winner: Agent) -> Status:
+def _lost_to(child: Agent, winner: Agent) -> Status:
     return Status(agent=child.id, status="killed", reason=f"{winner.id} won the race.")

@@ -17,13 +17,13 @@ pytestmark = pytest.mark.needs("git", "bwrap")
 LINES = "".join(f"line {n:02}\n" for n in range(30))
 
 
-def one_child(desk, command, *later, **terms):
-    fork = call("fork", prompts=["TASK-part"], workspace="isolated", **terms)
+def one_child(desk, command, *later, **options):
+    fork = call("fork", prompts=["TASK-part"], workspace="isolated", **options)
     desk.script(main=[fork], part=[call("bash", command=command), *later])
 
 
-def children(desk, commands, **terms):
-    fork = call("fork", prompts=tasks("part", len(commands)), workspace="isolated", **terms)
+def children(desk, commands, **options):
+    fork = call("fork", prompts=tasks("part", len(commands)), workspace="isolated", **options)
     desk.script(main=[fork], part=[lambda _, n: call("bash", command=commands[n - 1])])
 
 
