@@ -10,9 +10,12 @@ from typing import Any
 
 import msgspec
 
-from forkcli.config import Effort, Mode
+from forkcli.config import Effort
+from forkcli.frontends.client import Client
+from forkcli.protocol import operations as ops
 from forkcli.protocol.errors import BadInputError, ForkagentError
-from forkcli.protocol.records import State, WorkspaceKind
+from forkcli.protocol.events import SessionInfo
+from forkcli.protocol.records import Mode, State, WorkspaceKind
 from forkcli.providers import local
 from forkcli.runtime import Chat, Options, Runtime
 from forkcli.store import index
@@ -36,24 +39,24 @@ class Session:
     """Made by `open_session` or `fork`, and usable until the `async with` block ends."""
 
     def __init__(self, runtime: Runtime, chat: Chat) -> None:
-        self._runtime, self._chat = runtime, chat
+        self._runtime, self._client = runtime, Client(chat)
 
     @property
     def path(self) -> Path | None:
         """Its file, from the first prompt on."""
-        return self._chat.path
+        return self._client.path
 
     async def ask(self, prompt: str | None = None) -> Result:
         """Run a prompt to its end; with none, finish the work that was cut off. Cancelling it stops every agent."""
-        chat = self._chat
-        if chat.busy:
+        client = self._client
+        if client.busy or client.unanswered:
             raise BadInputError("This session is already at work. To run prompts side by side, fork it.")
-        chat.go_on() if prompt is None else chat.say(prompt, attach=False)
         try:
-            outcome = await chat.settled()
+            await client.send(ops.Continue() if prompt is None else ops.Prompt(prompt, attach=False))
+            outcome = await client.send(ops.Wait())
         except asyncio.CancelledError:
-            chat.interrupt(everything=True)
-            await chat.settled()
+            await client.send(ops.Interrupt(everything=True))
+            await client.send(ops.Wait())
             raise
         return Result(
             outcome.status, outcome.text, outcome.reason, msgspec.to_builtins(outcome.usage), outcome.cost_usd
@@ -61,17 +64,16 @@ class Session:
 
     def follow(self, listener: Callable[[dict[str, Any]], object]) -> Callable[[], None]:
         """Call `listener` with each event, as `--json` prints it, until the function returned is called."""
-        loop = asyncio.get_running_loop()
 
         def deliver(event: object) -> None:
-            # A copy, and outside the agent's step, so that nothing a listener does can harm the session.
-            loop.call_soon(listener, msgspec.json.decode(msgspec.json.encode(event)))
+            if not isinstance(event, SessionInfo):  # a copy, so that nothing a listener does can harm the session
+                listener(msgspec.json.decode(msgspec.json.encode(event)) | {"seq": self._client.number})
 
-        return self._chat.listen(deliver)
+        return self._client.listen(deliver)
 
     async def fork(self, at: int = -1, *, agent: str = "main", workspace: WorkspaceKind = "shared") -> "Session":
         """A new session from messages 1 to `at` of an agent's path. -1 is the last."""
-        source = self._chat.session
+        source = self._client.session
         at = at if source.agent(agent).head or at != -1 else 0
         return Session(self._runtime, await self._runtime.branch(source, at, agent, workspace=workspace))
 

@@ -12,7 +12,7 @@ import platformdirs
 from msgspec import Meta, Struct
 
 from forkcli.protocol.errors import BadInputError
-from forkcli.protocol.records import WorkspaceKind
+from forkcli.protocol.records import Mode, WorkspaceKind
 
 DEFAULT_MODEL = "claude-opus-5-6"
 DEFAULT_AGENTS = 200
@@ -21,7 +21,6 @@ PROJECT_FOLDER = ".forkagent"
 
 T = TypeVar("T")
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
-Mode = Literal["ask", "edits", "plan", "yes"]
 Positive = Annotated[int, Meta(ge=1)]
 MOST_DOLLARS = 1_000_000_000  # a bound also keeps out inf and nan
 Dollars = Annotated[float, Meta(ge=0, le=MOST_DOLLARS)]

@@ -1,18 +1,21 @@
 """One queue of questions for the user, for every agent at every depth."""
 
 import asyncio
+import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
 from forkcli.approval import rules
 from forkcli.approval.rules import EDIT_TOOLS, Rule
-from forkcli.config import Mode
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.errors import ToolError
-from forkcli.protocol.questions import Proposal
+from forkcli.protocol.events import Proposal, QuestionAsked
+from forkcli.protocol.records import Mode
+from forkcli.protocol.session import Session
 
 _GATHER_SECONDS = 0.3
+_QUESTION_IDS = itertools.count(1)
 
 
 @dataclass(frozen=True)
@@ -39,45 +42,36 @@ class _Answer:
 
 @dataclass(eq=False)
 class Question:
-    """What the user sees. Once it is first in the queue it never gains a subject."""
+    """The requests that one answer settles. Once it is first in the queue it never gains a subject."""
 
     waiting: dict[asyncio.Future[_Answer], Request] = field(default_factory=dict)
+    id: int = field(default_factory=_QUESTION_IDS.__next__)
 
     @property
-    def _first(self) -> Request:
+    def first(self) -> Request:
         return next(iter(self.waiting.values()))
 
     @property
-    def askers(self) -> list[Agent]:
-        return list(dict.fromkeys(request.agent for request in self.waiting.values()))
+    def offers(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(rule for request in self.waiting.values() for rule in request.offers))
 
-    @property
-    def title(self) -> str:
-        return self._first.title
-
-    @property
-    def detail(self) -> str:
-        return "\n".join(dict.fromkeys(request.detail for request in self.waiting.values()))
-
-    @property
-    def proposals(self) -> tuple[Proposal, ...]:
-        return self._first.proposals
-
-    @property
-    def warning(self) -> str:
-        return self._first.warning
-
-    @property
-    def is_diff(self) -> bool:
-        return self._first.is_diff
-
-    @property
-    def offers(self) -> list[str]:
-        return list(dict.fromkeys(rule for request in self.waiting.values() for rule in request.offers))
-
-    @property
-    def rule(self) -> str | None:
-        return ", ".join(self.offers) or None
+    def event_for(self, session: Session) -> QuestionAsked | None:
+        """None if no agent of that session asks it."""
+        requests, first = self.waiting.values(), self.first
+        askers = [each.agent.id for each in requests if session.agents.get(each.agent.id) is each.agent]
+        if not askers:
+            return None
+        return QuestionAsked(
+            id=self.id,
+            agents=tuple(dict.fromkeys(askers)),
+            tool=first.tool,
+            title=first.title,
+            detail="\n".join(dict.fromkeys(request.detail for request in requests)),
+            is_diff=first.is_diff,
+            offers=self.offers,
+            proposals=first.proposals,
+            warning=first.warning,
+        )
 
 
 class Approvals:
@@ -88,7 +82,12 @@ class Approvals:
         self._gathering: list[Question] = []
         self.pending: list[Question] = []
         self.no_commands = ""  # if set, why no command may run, not even in the sandbox
-        self.on_change: Callable[[], None] | None = None
+        self._watchers: list[Callable[[], None]] = []
+
+    def watch(self, on_change: Callable[[], None]) -> Callable[[], None]:
+        """Be called when the mode or the pending questions change, until the returned function is called."""
+        self._watchers.append(on_change)
+        return lambda: self._watchers.remove(on_change)
 
     @property
     def mode(self) -> Mode:
@@ -141,12 +140,12 @@ class Approvals:
 
     def answer(
         self,
-        question: Question,
+        number: int,
         choice: Literal["yes", "always", "no"],
         reason: str = "",
         taken: Iterable[str] | None = None,
     ) -> None:
-        if question not in self.pending:  # withdrawn meanwhile
+        if not (question := next((each for each in self.pending if each.id == number), None)):  # withdrawn meanwhile
             return
         if choice == "always":
             self._rules += map(Rule.parse, question.offers)
@@ -171,9 +170,11 @@ class Approvals:
     def _question_for(self, request: Request) -> Question:
         """Agents that ask the same thing share a question."""
         for question in [*self.pending, *self._gathering]:
-            first, shown = question._first, question in self.pending[:1]
+            first, shown = question.first, question in self.pending[:1]
             same = (first.subjects, first.title, first.detail) == (request.subjects, request.title, request.detail)
             if first.tool == request.tool and not request.proposals and (same or (request.gathered and not shown)):
+                if not same:  # an answer to the question as it was must not cover this
+                    question.id = next(_QUESTION_IDS)
                 return question
         question = Question()
         if request.gathered:
@@ -205,5 +206,5 @@ class Approvals:
         self._changed()
 
     def _changed(self) -> None:
-        if self.on_change:
-            self.on_change()
+        for on_change in self._watchers:
+            on_change()

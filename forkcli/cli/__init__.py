@@ -1,1 +1,1 @@
-"""The commands. They import lazily, so that each pays only for what it uses."""
+"""The command line: a module for each command."""

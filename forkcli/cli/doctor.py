@@ -12,7 +12,7 @@ def doctor(
     model: Annotated[str | None, Option(metavar="NAME", help="The model for --live.")] = None,
 ) -> None:
     """Check the set-up, and say how to mend what is wrong."""
-    from forkcli.cli import launch
+    from forkcli.cli.common import launch
 
     launch.run(_report(live, model))
 

@@ -9,8 +9,11 @@ from typing import Annotated
 
 import typer
 
-from forkcli.cli import branches, doctor, fleet, running, sessions, sharing
-from forkcli.cli.output import discard, say
+from forkcli.cli import chat, compare, diff, doctor, export, fork, import_, jobs, merge, replay, rm, run, show, worker
+from forkcli.cli.common import database
+from forkcli.cli.list import list_sessions
+from forkcli.cli.map import map_items
+from forkcli.frontends.headless.output import discard, say
 from forkcli.protocol.errors import INTERRUPTED, ForkagentError, describe
 
 BUG = "forkagent: this is a bug in forkagent"
@@ -24,21 +27,21 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 _COMMANDS: dict[str, Callable[..., None]] = {
-    "chat": running.chat,
-    "run": running.run,
-    "fork": running.fork,
-    "map": running.map_items,
-    "replay": running.replay,
-    "show": sessions.show,
-    "list": sessions.list_sessions,
-    "rm": sessions.remove,
-    "import": sharing.import_file,
-    "export": sharing.export,
-    "diff": branches.diff,
-    "merge": branches.merge,
-    "compare": branches.compare,
-    "worker": fleet.worker,
-    "jobs": fleet.jobs,
+    "chat": chat.chat,
+    "run": run.run,
+    "fork": fork.fork,
+    "map": map_items,
+    "replay": replay.replay,
+    "show": show.show,
+    "list": list_sessions,
+    "rm": rm.remove,
+    "import": import_.import_file,
+    "export": export.export,
+    "diff": diff.diff,
+    "merge": merge.merge,
+    "compare": compare.compare,
+    "worker": worker.worker,
+    "jobs": jobs.jobs,
     "doctor": doctor.doctor,
 }
 for name, command in _COMMANDS.items():
@@ -74,7 +77,7 @@ def main() -> None:
     if not arguments or " " in arguments[0] or (arguments[0].startswith("-") and arguments[0] not in _OWN_OPTIONS):
         arguments = ["chat", *arguments]
     try:
-        fleet.refuse_stray_url(arguments)
+        database.refuse_stray_url(arguments)
         app(arguments, prog_name="forkagent")
     except ForkagentError as error:
         say(f"forkagent: {error}")

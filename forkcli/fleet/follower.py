@@ -19,9 +19,11 @@ from forkcli.kernel.kernel import Kernel
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import ForkagentError
 from forkcli.protocol.events import Progress
+from forkcli.protocol.operations import Continue
 from forkcli.protocol.records import MAIN, Item, Record, Snapshot, Status, UserMap, now
 from forkcli.protocol.session import Session
 from forkcli.runtime import Chat, Runtime
+from forkcli.runtime.actions import Actions
 from forkcli.runtime.toolset import Toolset
 from forkcli.store import index
 from forkcli.store.file import SessionFile
@@ -80,7 +82,7 @@ class Follower:
         self._no_workers = False
         self.path: Path | None = None  # the session, once the job has ended
         kernel = Kernel(journal, runtime.routes, runtime.machine, runtime.limits, attended=False, as_main=self._follow)
-        self.chat = Chat(kernel, Toolset(kernel, "shared", None), lambda: runtime.install_tools(kernel))
+        self.chat = Chat(kernel, Actions(kernel, Toolset(kernel, "shared", None)), {Continue: self._start})
         database.outage_seconds, database.warn = OUTAGE_SECONDS if wait else 0, journal.warn
 
     @classmethod
@@ -90,7 +92,7 @@ class Follower:
         rows = await database.rows("SELECT item FROM forkagent.items WHERE job = %s ORDER BY number", name)
         return cls(database, runtime, job, [ITEM.decode(row.item) for row in rows], wait=wait)
 
-    def start(self) -> None:
+    async def _start(self, _: Continue) -> None:
         self._journal.emit(self._order)
         self._journal.emit(Status(agent=MAIN, status="running", time=self._order.time))
         self.chat.kernel.table.start(self.chat.session.main)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Literal
 
-from forkcli.protocol.records import Event, Usage
+from forkcli.protocol.records import Event, Mode, Usage, Value
 
 DeltaKind = Literal["text", "thinking", "call"]
 
@@ -62,5 +62,55 @@ class Note(Event, frozen=True, kw_only=True, tag="note"):
     text: str
     level: Literal["info", "warning", "error"] = "info"
 
+
+class Proposal(Value, frozen=True):
+    """One child's changes, in a question that lets the user take some and leave others."""
+
+    agent: str
+    task: str
+    files: tuple[str, ...]
+    diff: str = ""
+    check: str = ""  # the status of its check, if it had one
+    conflicts: tuple[str, ...] = ()  # with the files as they are, so it cannot be taken
+    clashes: tuple[str, ...] = ()  # with a proposal above it, so it can be taken only in that one's place
+
+    @property
+    def suggested(self) -> bool:
+        return not (self.conflicts or self.clashes)
+
+
+class QuestionAsked(Event, frozen=True, kw_only=True, tag="question"):
+    """Agents wait for an `Answer`. It comes again if its askers change, and with a new id if it would cover more."""
+
+    id: int
+    agents: tuple[str, ...]
+    tool: str
+    title: str
+    detail: str = ""
+    is_diff: bool = False
+    offers: tuple[str, ...] = ()  # the rules that "always" would add
+    proposals: tuple[Proposal, ...] = ()
+    warning: str = ""
+
+
+class QuestionClosed(Event, frozen=True, kw_only=True, tag="question_closed"):
+    """It was answered or withdrawn."""
+
+    id: int
+
+
+class SessionInfo(Event, frozen=True, kw_only=True, tag="info"):
+    """What a front end shows that no record holds. It comes again whenever any of it changes."""
+
+    path: str | None  # of the session's file, once there is one
+    folder: str
+    banner: str
+    context_window: int
+    mode: Mode
+    models: tuple[str, ...]
+
+
+# These matter only for the moment, so a subscriber that falls behind may miss them.
+PASSING = (RequestSent, PromptCounted, Delta, Retrying, ToolOutput, Progress)
 
 Listener = Callable[[Event], None]

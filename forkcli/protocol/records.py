@@ -16,6 +16,7 @@ State = Literal["queued", "running", "waiting", "done", "failed", "killed", "int
 LIVE: frozenset[State] = frozenset({"queued", "running", "waiting"})
 RESUMABLE: frozenset[State] = frozenset({"interrupted", "limit"})
 WorkspaceKind = Literal["shared", "read-only", "isolated"]
+Mode = Literal["ask", "edits", "plan", "yes"]  # what needs approval
 Purpose = Literal["turn", "refresh", "summary", "search", "aside"]
 Item = str | dict[str, str]
 

@@ -97,6 +97,34 @@ class Session:
             raise BadInputError(f"This session has no agent {name!r}. It has: {known}.")
         return self.agents[name]
 
+    def message(self, number: int | None) -> Message | None:
+        """The message whose id a front end gave."""
+        if number is not None and number not in self.messages:
+            raise BadInputError(f"This session has no message with the id {number}.")
+        return None if number is None else self.messages[number]
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether `main` has work that was cut off."""
+        main, last = self.main, self.latest_message(self.main)
+        owed = last and (last.kind not in ("reply", "output") or last.cut or last.calls)
+        return not main.live and bool(owed or self.open_map or main.uncollected)
+
+    @property
+    def open_map(self) -> UserMap | None:
+        """The user's map, if it was cut off or has items that failed."""
+        return self.main.user_map or (self.main.ended_map if self.failed_items() else None)
+
+    def failed_items(self) -> list[Agent]:
+        ended = self.main.ended_map
+        return [item for item in self.batches[MAIN, ended.id] if item.status == "failed"] if ended else []
+
+    def tips(self) -> list[Message]:
+        """The last message of each of `main`'s branches."""
+        own = [message for message in self.messages.values() if message.agent == MAIN and message.kind != "handover"]
+        parents = {message.parent for message in own}
+        return [message for message in own if message.id not in parents]
+
     def back_from(self, message: Message | None) -> Iterator[Message]:
         while message:
             yield message

@@ -1,7 +1,7 @@
-"""Builds the parts and puts them to work: commands in, events out."""
+"""Builds the parts, and runs a session's operations."""
 
-from forkcli.runtime.chat import Chat, Outcome
+from forkcli.runtime.chat import Chat
 from forkcli.runtime.options import Options
 from forkcli.runtime.runtime import Runtime
 
-__all__ = ["Chat", "Options", "Outcome", "Runtime"]
+__all__ = ["Chat", "Options", "Runtime"]

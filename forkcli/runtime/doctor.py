@@ -10,6 +10,7 @@ from typing import Literal
 
 from forkcli import config
 from forkcli.protocol.errors import ForkagentError, WorkspaceError
+from forkcli.protocol.operations import Prompt, Wait
 from forkcli.protocol.records import Charge
 from forkcli.providers import local
 from forkcli.runtime.options import Options, settled_model
@@ -132,8 +133,8 @@ async def _live_fork(runtime: Runtime) -> Finding:
         chat = await runtime.new()
     except ForkagentError as error:
         return Finding("FAIL", "live fork", "it could not start", str(error))
-    chat.say(_LIVE_PROMPT)
-    outcome, children = await chat.settled(), chat.session.main.children
+    await chat.send(Prompt(_LIVE_PROMPT))
+    outcome, children = await chat.send(Wait()), chat.session.main.children
     cost = "an unknown cost" if outcome.cost_usd is None else f"${outcome.cost_usd:.3f}"
     look = f"`forkagent replay {chat.session.header.id}` shows what happened."
     if outcome.status != "done" or [child.status for child in children] != ["done", "done"]:

@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from forkcli import config
-from forkcli.config import Config, Effort, Mode
+from forkcli.config import Config, Effort
 from forkcli.protocol.errors import BadInputError
+from forkcli.protocol.records import Mode
 from forkcli.providers import local
 
 

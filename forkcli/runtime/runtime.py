@@ -15,16 +15,18 @@ from forkcli.approval.queue import Approvals
 from forkcli.kernel.kernel import Kernel
 from forkcli.kernel.tool import Tool
 from forkcli.machine import Machine
+from forkcli.protocol import operations as ops
 from forkcli.protocol import setups, wording
 from forkcli.protocol.agent import TOKENS_PER_DOLLAR
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import BadInputError, ForkagentError
 from forkcli.protocol.events import Note
-from forkcli.protocol.records import MAIN, ForkOptions, Record, Source, WorkspaceKind
+from forkcli.protocol.records import MAIN, ForkOptions, Mode, Record, Source, WorkspaceKind
 from forkcli.protocol.session import Session
 from forkcli.providers.history import FORKING_TOOLS
 from forkcli.providers.routes import Routes, import_sdk
 from forkcli.runtime import timeline, trust
+from forkcli.runtime.actions import Actions, Handlers
 from forkcli.runtime.chat import Chat
 from forkcli.runtime.options import Options, default_model
 from forkcli.runtime.toolset import Toolset, tool_context
@@ -34,20 +36,23 @@ from forkcli.tools import mcp
 from forkcli.workspace import copies
 
 
+class _Prepare(ops.Operation[None], frozen=True):
+    """The first operation of every session: start the MCP servers, and settle the prompt and the tools."""
+
+
 class Runtime:
     def __init__(self, options: Options, tools: Sequence[Tool] = ()) -> None:
         self.options, self.settings, self._own_tools = options, config.load_config(), tools
         self.folder = options.folder.resolve()
         if not self.folder.is_dir():
             raise BadInputError(f"{self.folder} is not a folder.")
-        self.history_file = config.data_folder() / "prompt-history"
         try:
             self.limits = msgspec.convert(msgspec.to_builtins(self.settings.limits) | options.limits, config.Limits)
         except msgspec.ValidationError as error:
             raise BadInputError(f"A limit is out of range: {error}.") from None
         mode = options.mode or ("yes" if options.yes else self.settings.mode)
-        if mode not in get_args(config.Mode):
-            raise BadInputError(f"There is no mode {mode!r}. The modes: {', '.join(get_args(config.Mode))}.")
+        if mode not in get_args(Mode):
+            raise BadInputError(f"There is no mode {mode!r}. The modes: {', '.join(get_args(Mode))}.")
         self.approvals = Approvals(mode, [*self.settings.allow, *options.allow], can_ask=options.can_ask)
         self.routes = Routes(self.settings.endpoints, self.limits.concurrency)
         secrets = {endpoint.key_variable for endpoint in self.routes.endpoints.values()}
@@ -63,7 +68,7 @@ class Runtime:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        closed = await asyncio.gather(*(chat.close() for chat in self._chats), return_exceptions=True)
+        closed = await asyncio.gather(*(chat.close() for chat in list(self._chats)), return_exceptions=True)
         if self._servers:
             await self._servers.close()
         await self.routes.close()
@@ -71,16 +76,14 @@ class Runtime:
         if failure := next(filter(None, closed), None):
             raise failure
 
-    def warm_up(self) -> None:
+    def _warn_every_chat(self, text: str) -> None:
+        for chat in self._chats:
+            chat.kernel.journal.warn(text)
+
+    async def _warm_up(self, _: ops.WarmUp) -> None:
         self._importing = self._importing or asyncio.create_task(import_sdk())
 
-    def sessions(self) -> list[index.Listing]:
-        return list(index.listings())
-
-    def models(self) -> list[str]:
-        return self.routes.names()
-
-    def mcp_status(self) -> list[str]:
+    async def _list_servers(self, _: ops.ListServers) -> list[str]:
         return self._servers.status() if self._servers else []
 
     async def new(self) -> Chat:
@@ -109,6 +112,7 @@ class Runtime:
         workspace: WorkspaceKind = "shared",
         check: str | None = None,
         batch: str = "",
+        resumed: bool = False,
     ) -> Chat:
         """A new session from the first messages of an agent's path. An isolated one gets the files of that moment."""
         trunk = source.agent(agent)
@@ -123,6 +127,7 @@ class Runtime:
         )
         for each in {tree, *journal.session.snapshots.values()} - {""}:
             self.machine.snapshots.pin(journal.session.header.id, each)
+        journal.amend(resumed=resumed)
         if warning:
             journal.warn(warning)
         chat = await self._open(journal, told_folder=source.header.folder)
@@ -181,21 +186,38 @@ class Runtime:
         self._tell_of_place(kernel, told_folder or journal.session.header.folder, resumed)
         timeline.tell_of_import(kernel)
 
-        async def reinstall() -> None:
+        async def prepare(_: _Prepare) -> None:
+            try:
+                await self._install(kernel, toolset)
+            except Exception as error:
+                if not options.attended:
+                    raise
+                journal.emit(Note(text=f"Only the built-in tools are available: {error}", level="error"))
+            toolset.complete()
+
+        async def reload(_: ops.Reload) -> None:
+            actions.require_idle("reload")
             if self._servers is not None:
                 await self._servers.close()
             self._servers = None
             await self._install(kernel, toolset)
+            toolset.reload()
 
-        async def prepare() -> None:
-            await self._install(kernel, toolset)
-            toolset.complete()
-
-        self._chats.append(chat := Chat(kernel, toolset, reinstall))
-        if options.attended and self.servers(journal.warn):
-            chat.prepare(prepare())
-        else:
-            await prepare()
+        actions = Actions(kernel, toolset)
+        handlers: Handlers = {
+            _Prepare: prepare,
+            ops.Reload: reload,
+            ops.ListServers: self._list_servers,
+            ops.WarmUp: self._warm_up,
+        }
+        self._chats.append(chat := Chat(kernel, actions, handlers))
+        chat.on_close.callback(self._chats.remove, chat)
+        self.machine.original.notify = self._warn_every_chat
+        # With a user at the prompt, keys are taken while the servers start, and what is said waits in the queue.
+        waits = not (options.attended and self.servers(journal.warn))
+        prepared = chat.send(_Prepare())
+        if waits:
+            await prepared
         return chat
 
     def _tell_of_place(self, kernel: Kernel, earlier_folder: str, resumed: bool) -> None:

@@ -1,39 +1,15 @@
 """The branches of `main` within one session: going to one, and merging one in."""
 
-from dataclasses import dataclass
-
 from forkcli.approval.queue import Request
 from forkcli.kernel.kernel import Kernel
 from forkcli.protocol import setups, wording
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import BadInputError, ForkagentError
+from forkcli.protocol.operations import Restoration
 from forkcli.protocol.records import MAIN, PROGRAM, USER, Message, Rewind
-from forkcli.protocol.session import Session
-from forkcli.store.branch import messages_up_to
 from forkcli.threads import in_thread, to_the_end
 from forkcli.workspace import merging
 from forkcli.workspace.merging import Patch
-
-
-def tips(session: Session) -> list[Message]:
-    own = [message for message in session.messages.values() if message.agent == MAIN and message.kind != "handover"]
-    parents = {message.parent for message in own}
-    return [message for message in own if message.id not in parents]
-
-
-def numbered(session: Session, number: int) -> Message | None:
-    kept = messages_up_to(session, session.main, number)
-    return kept[-1] if kept else None
-
-
-@dataclass(frozen=True)
-class Restoration:
-    """What putting the files back would do. Carrying it out does that and no more."""
-
-    patch: Patch
-    paths: tuple[str, ...]
-    spared: tuple[str, ...]  # they keep what the user wrote by hand, or something is in their way
-    warning: str
 
 
 async def plan_restoration(kernel: Kernel, head: Message | None) -> Restoration | None:
@@ -48,19 +24,18 @@ async def plan_restoration(kernel: Kernel, head: Message | None) -> Restoration 
     tree, spared = await merging.go_back(kernel.workspaces.of(main), snapshots, ours, then, by_hand)
     paths = await in_thread(snapshots.changed, ours, tree)
     warning = wording.branch_switch(session.git_branches[moment], main.git_branch)
-    return Restoration(Patch(ours, tree, shown=True), tuple(map(clean, paths)), tuple(map(clean, spared)), warning)
+    return Restoration(ours, tree, tuple(map(clean, paths)), tuple(map(clean, spared)), warning)
 
 
-async def go_to(kernel: Kernel, head: Message | None, *, files: bool | Restoration) -> None:
+async def go_to(kernel: Kernel, head: Message | None, files: Restoration | None) -> None:
     """Go on from another message. The files of the branch that is left are snapshotted first, so nothing is lost."""
     journal, main = kernel.journal, kernel.journal.session.main
     session = journal.session
     kernel.tool_runner.close(main)
     await kernel.workspaces.snapshot(main, main.head.id if main.head else None)
     if files:
-        if not (plan := files if isinstance(files, Restoration) else await plan_restoration(kernel, head)):
-            raise ForkagentError("The snapshot of those files is not on this machine.")
-        await _land(kernel, PROGRAM, plan.patch, "The files were not put back")
+        kernel.machine.snapshots.require(files.before, files.after)
+        await _land(kernel, PROGRAM, Patch(files.before, files.after, shown=True), "The files were not put back")
     journal.emit(Rewind(agent=MAIN, head=head.id if head else None))
     tell_of_import(kernel)
     if head and session.snapshots.get(head.id, main.tree) != main.tree:

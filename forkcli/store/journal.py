@@ -54,6 +54,7 @@ class Journal:
         self._failure: OSError | None = None
         self._listeners: list[Listener] = []
         self._unheard: list[Note] = []
+        self._records: list[Event] | None = []  # until `take_records`
         self._listener_bug: Exception | None = None
         self._in_flight: InFlight | None = None
         self._request_numbers = itertools.count()
@@ -63,6 +64,7 @@ class Journal:
         """A new session. Its file appears with the first thing that is worth keeping, or at `save`."""
         journal = cls(SessionFile(path), Session())
         journal._unwritten = list(_lines(records, journal.session))
+        journal._records = list(records)
         journal._in_flight = InFlight(journal.session.header.id, path)
         return journal
 
@@ -83,6 +85,7 @@ class Journal:
                 raise BadInputError(f"{path} cannot be opened for writing: {error.strerror}.") from None
             raise
         journal = cls(file, saved.session)
+        journal._records = list(saved.records)
         for warning in saved.warnings:
             journal.warn(warning)
         journal._in_flight = InFlight(saved.session.header.id, path)
@@ -104,6 +107,11 @@ class Journal:
     def path(self) -> Path | None:
         return self._file.path if self._file.is_open or self._file.path.exists() else None
 
+    def take_records(self) -> list[Event]:
+        """The records so far, with the first as it is now. Later ones go only to listeners."""
+        records, self._records = self._records or [], None
+        return [self.session.header, *records[1:]]
+
     def listen(self, listener: Listener) -> Callable[[], None]:
         """Follow events until the returned function is called. The first listener gets the notes made before it."""
         while self._unheard:
@@ -119,6 +127,8 @@ class Journal:
         if type(event) in _RECORD_TYPES:
             self._unwritten.append(_line(event, self.session))
             self.session.apply(event)
+            if self._records is not None:
+                self._records.append(event)
             if self._file.is_open or self._titled(event):
                 self._flush()
         elif isinstance(event, Note) and not self._listeners:

@@ -7,6 +7,7 @@ import os
 import tempfile
 from unittest import mock
 
+from forkcli.protocol import operations as ops
 from forkcli.providers.cache import Lease, PromptCache
 from tests.support import Desk, Reply, call, eventually, filler
 from tests.support.cache import PRICE, floor_dollars
@@ -44,7 +45,7 @@ async def play(desk: Desk, workload: str) -> None:
             await eventually(lambda: [agent.status for agent in chat.session.agents.values()] == ["waiting"] * 11)
             await let_pass(chat, 20 * 60)
             for number in range(10):
-                chat.tell(str(number + 1), "Go on.")
+                chat.post(ops.Tell(str(number + 1), "Go on."))
         assert (await chat.settled()).status == "done" and not desk.refusals
 
 

@@ -1,6 +1,7 @@
 import pytest
 
 from forkcli.approval.rules import Rule, allowed, rules_for_command
+from forkcli.protocol import operations as ops
 from tests.support import Reply, call, eventually, tasks
 
 RULES = [
@@ -95,31 +96,27 @@ async def test_always_clears_the_queue_for_thirty_children(desk):
     )
     async with desk.chat(can_ask=True) as chat:
         chat.say("TASK-main")
-        approvals = desk.opened.approvals
-        await eventually(lambda: len(approvals.pending) == 30)
-        assert approvals.pending[0].is_diff and approvals.pending[0].detail.endswith("+x")
-        approvals.answer(approvals.pending[0], "always")
-        assert not approvals.pending
+        await eventually(lambda: len(chat.questions) == 30)
+        assert chat.questions[0].is_diff and chat.questions[0].detail.endswith("+x")
+        await desk.answer(chat.questions[0], "always")
+        assert not chat.questions
         await chat.settled()
     assert len(list(desk.work.iterdir())) == 30
 
 
 async def test_an_answer_is_tied_to_one_request_and_a_killed_childs_is_withdrawn(desk):
-    ask = lambda _, n: Reply(
-        calls=[("bash", {"command": f"touch {n}"})], until=lambda: len(desk.opened.approvals.pending) == n - 1
-    )
+    ask = lambda _, n: Reply(calls=[("bash", {"command": f"touch {n}"})], until=lambda: len(chat.questions) == n - 1)
     desk.script(main=[call("fork", prompts=["TASK-mid"])], mid=[call("fork", prompts=tasks("leaf", 3))], leaf=[ask])
     async with desk.chat(can_ask=True) as chat:
         chat.say("TASK-main")
-        approvals = desk.opened.approvals
-        await eventually(lambda: len(approvals.pending) == 3)
-        first, second, third = approvals.pending
-        assert [question.askers[0].id for question in approvals.pending] == ["1.1", "1.2", "1.3"]
-        chat.kill("1.1")
-        await eventually(lambda: first not in approvals.pending)
-        approvals.answer(first, "yes")
-        approvals.answer(second, "no", "Not that one.")
-        approvals.answer(third, "yes")
+        await eventually(lambda: len(chat.questions) == 3)
+        first, second, third = chat.questions
+        assert [question.agents[0] for question in chat.questions] == ["1.1", "1.2", "1.3"]
+        chat.post(ops.Kill("1.1"))
+        await eventually(lambda: first not in chat.questions)
+        await desk.answer(first, "yes")
+        await desk.answer(second, "no", reason="Not that one.")
+        await desk.answer(third, "yes")
         await chat.settled()
     assert [path.name for path in desk.work.iterdir()] == ["3"]
     assert "Not that one." in desk.of("TASK-leaf-2")[1].results[0]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from forkcli import config
-from tests.support import Reply, call, filler, tasks
+from tests.support import Driver, Reply, call, filler, tasks
 from tests.support.desk import PROGRAM
 
 
@@ -43,7 +43,7 @@ async def test_a_hand_fork_works_at_every_message_and_reads_the_cache(desk, sour
     before = source.read_bytes()
     async with desk.chat(source) as chat:
         for at in range(5):
-            branch = await desk.opened.branch(chat.session, at)
+            branch = Driver(await desk.opened.branch(chat.session, at))
             branch.say(f"TASK-branch-{at}")
             outcome = await branch.settled()
             request = desk.api.asked[-1]

@@ -4,8 +4,6 @@ import json
 import os
 import subprocess
 
-import pytest
-
 from tests.support import Reply, call, tasks
 from tests.support.desk import PROGRAM, wait_for
 
@@ -42,13 +40,3 @@ def test_a_reader_that_stalls_holds_up_no_agent_and_misses_nothing(desk):
         finally:
             events = [json.loads(line) for line in process.stdout]
     assert sum(event["type"] == "charge" for event in events) == 10 and events[-1]["status"] == "done"
-
-
-async def test_a_listeners_bug_harms_no_agent_and_is_raised_at_the_end(desk):
-    desk.script(main=[call("fork", prompts=tasks("part", 2))])
-    with pytest.raises(ZeroDivisionError):
-        async with desk.chat() as chat:
-            chat.listen(lambda _: 1 / 0)
-            chat.say("TASK-main")
-            outcome = await chat.settled()
-    assert outcome.status == "done" and desk.statuses() == ["done", "done"]

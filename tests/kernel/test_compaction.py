@@ -3,8 +3,9 @@ import json
 import pytest
 
 from forkcli.kernel.compaction import REQUEST
+from forkcli.protocol import operations as ops
 from forkcli.protocol.errors import ForkagentError
-from tests.support import Reply, call, filler, tasks
+from tests.support import Driver, Reply, call, filler, tasks
 
 
 def with_window(desk, tokens, *, told=True):
@@ -83,16 +84,16 @@ async def test_compacting_by_hand_renumbers_nothing_and_a_fork_from_before_gets_
     desk.script(main=["FIRST " + filler(3000)])
     async with desk.chat() as chat:
         with pytest.raises(ForkagentError, match="nothing to compact"):
-            await chat.compact()
+            await chat.send(ops.Compact())
         for prompt in ("TASK-main", "TASK-second"):
             chat.say(prompt)
             await chat.settled()
-        await chat.compact("Keep TASK-gist")
+        await chat.send(ops.Compact("Keep TASK-gist"))
         chat.say("TASK-third")
         await chat.settled()
         assert "FIRST" not in desk.api.asked[-1].everything and len(chat.session.path(chat.session.main)) == 7
         for at, kept in ((4, True), (7, False)):
-            branch = await desk.opened.branch(chat.session, at)
+            branch = Driver(await desk.opened.branch(chat.session, at))
             branch.say("TASK-branch")
             await branch.settled()
             assert ("FIRST" in desk.api.asked[-1].everything) == kept

@@ -1,5 +1,6 @@
 import pytest
 
+from forkcli.protocol import operations as ops
 from tests.support import call, eventually, filler
 from tests.support.clock import let_pass, run_warped
 
@@ -13,7 +14,7 @@ def wait_on_a_child(desk, steps, minutes):
             chat.say("TASK-main\n" + filler(20_000))
             await eventually(lambda: [agent.status for agent in desk.session.agents.values()] == ["waiting"] * 2)
             await let_pass(chat, minutes * 60)
-            chat.tell("1", "Go on")
+            chat.post(ops.Tell("1", "Go on"))
             return await chat.settled()
 
     return run_warped(desk, scenario())

@@ -1,3 +1,4 @@
+from forkcli.protocol import operations as ops
 from tests.support import Reply, call, eventually, tasks
 
 
@@ -107,6 +108,6 @@ async def test_a_root_idle_at_the_prompt_is_no_deadlock(desk):
     async with desk.chat(attended=True) as chat:
         chat.say("TASK-main")
         await eventually(lambda: [agent.status for agent in desk.session.agents.values()] == ["waiting"] * 2)
-        chat.tell("1", "Here I am")
+        chat.post(ops.Tell("1", "Here I am"))
         await chat.settled()
     assert desk.of("TASK-ear")[1].results == ["Message from the user:\nHere I am"]

@@ -3,6 +3,7 @@ import json
 import pytest
 from PIL import Image
 
+from forkcli.protocol import operations as ops
 from forkcli.protocol.records import Usage
 from forkcli.providers.anthropic.catalog import spec_of
 from tests.support import Reply, call, filler, tasks
@@ -83,7 +84,7 @@ async def test_resume_keeps_the_prefix_and_says_what_changed_until_a_reload(desk
         chat.say("TASK-next")
         await chat.settled()
         assert "/reload" in desk.notes and desk.api.asked[1].bill.read == desk.api.asked[0].bill.prompt
-        await chat.reload()
+        await chat.send(ops.Reload())
         chat.say("TASK-last")
         await chat.settled()
     last = desk.api.asked[2]
@@ -106,7 +107,7 @@ async def test_children_take_the_effort_that_their_parent_has_now(desk):
     async with desk.chat() as chat:
         chat.say("TASK-main")
         await chat.settled()
-        chat.set_effort("max")
+        await chat.send(ops.SetEffort("max"))
         chat.say("TASK-next")
         await chat.settled()
     (child,) = desk.of("TASK-part")

@@ -6,6 +6,7 @@ import os
 import tempfile
 from pathlib import Path
 
+from forkcli.protocol import operations as ops
 from forkcli.protocol.records import ForkOptions
 from tests.release.surface import command_line, events_of_a_fork
 from tests.support import Desk, Reply, call
@@ -40,14 +41,14 @@ async def every_kind_of_record(desk):
     async with desk.chat(yes=True) as chat:
         for step in (
             lambda: chat.say("TASK-main"),
-            lambda: chat.map(["1"], ForkOptions(stages=("TASK-item-{item}", "!cat"))),
+            lambda: chat.post(ops.StartMap(["1"], ForkOptions(stages=("TASK-item-{item}", "!cat")))),
             lambda: chat.say("TASK-dropped"),
         ):
             step()
             await chat.settled()
         await chat.rewind(-3, files=False)
-        await chat.compact()
-        chat.set_effort("low")
+        await chat.send(ops.Compact())
+        await chat.send(ops.SetEffort("low"))
         chat.say("TASK-last")
         return (await chat.settled()).session.read_text()
 

@@ -8,6 +8,7 @@ from typing import get_args
 from forkcli.protocol.records import Kind, Record
 from forkcli.store import reader
 from tests.release.surface import command_line, events_of_a_fork, lacking
+from tests.support import Driver
 
 HERE = Path(__file__).parent
 SESSION = HERE / "format-1.json"
@@ -35,7 +36,7 @@ async def test_it_forks_at_every_message_of_every_agent(desk):
     async with desk.runtime() as runtime:
         for agent in source.agents.values():
             for at in range(len(source.path(agent)) + 1):
-                branch = await runtime.branch(source, at, agent.id)
+                branch = Driver(await runtime.branch(source, at, agent.id))
                 branch.say("TASK-branch")
                 assert (await branch.settled()).text == "finished", (agent.id, at)
 

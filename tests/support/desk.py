@@ -12,9 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from forkcli.cli.main import BUG
+from forkcli.protocol.operations import Answer
 from forkcli.runtime import Options, Runtime
 from tests.support import rules
 from tests.support.api import Api, Reply
+from tests.support.driver import Driver
 
 KEY = "sk-ant-stand-in-not-a-real-key"
 PROGRAM = [sys.executable, "-m", "forkcli"]
@@ -141,7 +143,7 @@ class Desk:
     async def chat(self, resume=None, **options):
         """An open chat. Its events collect in `events`, and its runtime is `opened`."""
         async with self.runtime(**options) as self.opened:
-            chat = await (self.opened.resume(Path(resume)) if resume else self.opened.new())
+            chat = self.driver = Driver(await (self.opened.resume(Path(resume)) if resume else self.opened.new()))
             self.events, self.session = [], chat.session
             chat.listen(self.events.append)
             yield chat
@@ -154,12 +156,12 @@ class Desk:
 
     async def question(self, after=None):
         """The next question that the open chat asks."""
-        approvals = self.opened.approvals
-        await eventually(lambda: approvals.pending and approvals.pending[0] is not after, "a question")
-        return approvals.pending[0]
+        waiting = lambda: [each for each in self.driver.questions if not after or each.id != after.id]
+        await eventually(waiting, "a question")
+        return waiting()[0]
 
     def answer(self, question, choice, **details):
-        self.opened.approvals.answer(question, choice, **details)
+        return self.driver.send(Answer(question.id, choice, **details))
 
     @property
     def notes(self):

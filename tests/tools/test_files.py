@@ -181,14 +181,13 @@ async def test_an_edit_whose_diff_changed_during_the_question_is_asked_about_aga
     desk.write({"a.txt": "old\n"})
     desk.script(main=[call("edit_file", path="a.txt", old="old", new="new", all=True)])
     async with desk.chat(can_ask=True) as chat:
-        approvals = desk.opened.approvals
         chat.say("TASK-main")
-        await eventually(lambda: approvals.pending)
+        await eventually(lambda: chat.questions)
         desk.write({"a.txt": "old\nmy gold\n"})
-        approvals.answer(approvals.pending[0], "yes")
-        await eventually(lambda: approvals.pending)
-        assert "+my gnew" in approvals.pending[0].detail
-        approvals.answer(approvals.pending[0], "no")
+        await desk.answer(chat.questions[0], "yes")
+        await eventually(lambda: chat.questions)
+        assert "+my gnew" in chat.questions[0].detail
+        await desk.answer(chat.questions[0], "no")
         await chat.settled()
     assert desk.read("a.txt") == "old\nmy gold\n"
 

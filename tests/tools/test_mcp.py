@@ -110,7 +110,7 @@ async def test_a_server_that_hangs_is_named_and_a_prompt_typed_meanwhile_is_kept
     configure(desk, stuck={"command": "sh", "args": ["-c", "echo $$ > pid; exec sleep 600"]})
     async with desk.chat(yes=True, attended=True) as chat:
         chat.say("TASK-main")
-        assert chat.busy and not chat.session.messages
+        assert chat.client.busy and not chat.session.messages
         assert (await chat.settled()).status == "done" and "stuck did not start" in desk.notes
         await eventually((desk.work / "pid").exists)
     assert not alive(desk.read("pid").strip())

@@ -77,10 +77,9 @@ async def test_siblings_hosts_are_asked_about_together_and_once(desk, site):
     desk.script(main=[call("fork", prompts=tasks("part", 2))], part=[both, both])
     async with desk.chat(can_ask=True) as chat:
         chat.say("TASK-main")
-        approvals = desk.opened.approvals
-        await eventually(lambda: approvals.pending)
-        assert sorted(approvals.pending[0].detail.split()) == ["127.0.0.1", "localhost"]
-        approvals.answer(approvals.pending[0], "yes")
+        await eventually(lambda: chat.questions)
+        assert sorted(chat.questions[0].detail.split()) == ["127.0.0.1", "localhost"]
+        await desk.answer(chat.questions[0], "yes")
         await chat.settled()
     assert site.asked == ["/page"] * 4
 

@@ -8,6 +8,7 @@ import threading
 
 import pytest
 
+from forkcli.protocol import operations as ops
 from forkcli.workspace import project
 from forkcli.workspace.landing import Landing
 from tests.support import Reply, call, eventually, tasks, wait_for
@@ -296,7 +297,7 @@ async def test_a_rewind_lists_what_it_puts_back_and_spares_what_the_user_edited(
     async with desk.chat(yes=True) as chat:
         chat.say("TASK-main")
         await chat.settled()
-        plan = await chat.plan_restoration(None)
+        plan = await chat.send(ops.PlanRestoration(None))
         assert plan.paths == (".gitignore", "apart", "gone", "later", "made")
         assert plan.spared == (".env", "apart", "clash", "mine")
         desk.write({"newest": "WRITTEN DURING THE QUESTION"})

@@ -2,8 +2,9 @@ import json
 
 import pytest
 
+from forkcli.protocol import operations as ops
 from forkcli.protocol.errors import ForkagentError
-from tests.support import Reply, call
+from tests.support import Driver, Reply, call
 
 pytestmark = pytest.mark.needs("git", "bwrap")
 
@@ -41,9 +42,9 @@ async def test_a_branch_keeps_its_copy_on_resume_and_a_shared_one_warns_that_the
     async with desk.chat(yes=True) as chat:
         chat.say("TASK-main")
         await chat.settled()
-        (await desk.opened.branch(chat.session, 1)).listen(desk.events.append)
+        (Driver(await desk.opened.branch(chat.session, 1))).listen(desk.events.append)
         assert "have changed since" in desk.notes
-        branch = await desk.opened.branch(chat.session, 1, workspace="isolated")
+        branch = Driver(await desk.opened.branch(chat.session, 1, workspace="isolated"))
         branch.say("TASK-one")
         path = (await branch.settled()).session
     await desk.ask("TASK-two", path)
@@ -78,18 +79,18 @@ async def test_rewinding_keeps_the_old_branch_and_merging_brings_it_in(desk):
         await chat.rewind(4, files=True)
         assert files() == ["f1"]
         await step(3)
-        old, new = chat.branches()
-        assert "MADE-2" not in desk.api.asked[-1].everything and "f3" in await chat.diff()
-        branch = await desk.opened.branch(chat.session, -1)
+        old, new = chat.session.tips()
+        assert "MADE-2" not in desk.api.asked[-1].everything and "f3" in await chat.send(ops.Diff())
+        branch = Driver(await desk.opened.branch(chat.session, -1))
         assert [m.text for m in branch.session.messages.values() if m.kind == "prompt"] == [
             "TASK-step-1",
             "TASK-step-3",
         ]
-        await chat.switch_branch(old.id, files=True)
+        await chat.go_to(old.id, files=True)
         assert files() == ["f1", "f2"]
         with pytest.raises(ForkagentError, match="current branch"):
-            await chat.merge_branch(old.id)
-        await chat.merge_branch(new.id)
+            await chat.send(ops.MergeBranch(old.id))
+        await chat.send(ops.MergeBranch(new.id))
         await step(4)
     assert files() == ["f1", "f2", "f3", "f4"] and "MADE-3" in desk.of("TASK-step-4")[0].said
 

@@ -192,10 +192,9 @@ async def test_a_batchs_merge_is_one_question_with_its_diff(desk):
     desk.script(main=[isolated(*tasks("part", 4))], part=[shell({n: f"echo {n} > f{n}" for n in range(5)})])
     async with desk.chat(can_ask=True) as chat:
         chat.say("TASK-main")
-        approvals = desk.opened.approvals
-        await eventually(lambda: approvals.pending)
-        assert all(f"+++ b/f{n}" in approvals.pending[0].detail for n in (1, 2, 3, 4)) and not list(desk.work.iterdir())
-        approvals.answer(approvals.pending[0], "yes")
+        await eventually(lambda: chat.questions)
+        assert all(f"+++ b/f{n}" in chat.questions[0].detail for n in (1, 2, 3, 4)) and not list(desk.work.iterdir())
+        await desk.answer(chat.questions[0], "yes")
         await chat.settled()
     assert desk.statuses() == ["done"] * 4 and len(list(desk.work.iterdir())) == 4
 

@@ -1,17 +1,15 @@
 """The live view without a prompt: one chat as the REPL shows it, or several as the branches of one tree."""
 
-from __future__ import annotations
-
 import sys
 import time
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
 from functools import partial
-from typing import TYPE_CHECKING
 
 from prompt_toolkit.key_binding import KeyBindings, merge_key_bindings
 from rich.text import Text
 
+from forkcli.frontends.client import Client
 from forkcli.frontends.terminal.input.question import Questions
 from forkcli.frontends.terminal.screen import figures
 from forkcli.frontends.terminal.screen.lines import ACCENT, GUTTER, QUIET, hints, in_front, numbered, styled
@@ -21,20 +19,22 @@ from forkcli.frontends.terminal.views.transcript import TREE_ROWS
 from forkcli.frontends.terminal.views.view import View
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.events import Note
+from forkcli.protocol.operations import Interrupt
 from forkcli.protocol.records import Event, Message
-
-if TYPE_CHECKING:
-    from forkcli.approval.queue import Approvals
-    from forkcli.runtime import Chat
 
 
 class Monitor:
-    def __init__(self, chats: list[Chat], approvals: Approvals) -> None:
-        self._chats, self._approvals = chats, approvals
-        self._view = View(chats[0].session, answers=False)
+    def __init__(self, clients: list[Client]) -> None:
+        self._clients = clients
+        self._view = View(clients[0].session, answers=False)
         self._names: dict[Agent, tuple[str, str]] = {}
-        self._labels = {chat.session.main: f"branch {number}" for number, chat in enumerate(chats, 1)}
-        self._questions = Questions(approvals, branches=self._labels if len(chats) > 1 else None)
+        self._labels = {client.session.main: f"branch {number}" for number, client in enumerate(clients, 1)}
+        self._questions = Questions(
+            lambda: {
+                (self._labels[each.session.main] if clients[1:] else ""): each.questions.values() for each in clients
+            },
+            clients[0].send,
+        )
         self._keys = in_front(sys.stdin)
         bindings = KeyBindings()
         for key in ("escape", "c-c"):
@@ -46,34 +46,33 @@ class Monitor:
     @asynccontextmanager
     async def shown(self) -> AsyncIterator[None]:
         with ExitStack() as stack:
-            for chat in self._chats:
-                main = chat.session.main
-                prompts = (each.text for each in chat.session.back_from(main.head) if each.kind == "prompt")
+            for client in self._clients:
+                main = client.session.main
+                prompts = (each.text for each in client.session.back_from(main.head) if each.kind == "prompt")
                 self._names[main] = self._labels[main], next(prompts, "")
-                stack.callback(chat.listen(partial(self._on_event, chat)))
-            stack.callback(setattr, self._approvals, "on_change", self._approvals.on_change)
-            self._approvals.on_change = self._screen.refresh
+                stack.callback(client.listen(partial(self._on_event, client)))
             async with self._screen.shown():
                 self._screen.app.key_processor.after_key_press += self._questions.after_key
                 try:
                     yield
                 finally:
-                    if len(self._chats) > 1:
+                    stack.close()
+                    if len(self._clients) > 1:
                         self._view.transcript.add(lambda width: self._branches(width, 2 * TREE_ROWS, None))
                     else:
                         self._view.transcript.pad()
 
     def _interrupt(self) -> None:
-        for chat in self._chats:
-            chat.interrupt(everything=True)
+        for client in self._clients:
+            client.send(Interrupt(everything=True))
 
-    def _on_event(self, chat: Chat, event: Event) -> None:
-        if len(self._chats) == 1 or isinstance(event, Note):
+    def _on_event(self, client: Client, event: Event) -> None:
+        if len(self._clients) == 1 or isinstance(event, Note):
             self._view.apply(event)
         else:
-            self._view.activities.apply(chat.session, event)
+            self._view.activities.apply(client.session, event)
             if isinstance(event, Message) and event.kind == "prompt":
-                self._names[chat.session.main] = self._labels[chat.session.main], event.text
+                self._names[client.session.main] = self._labels[client.session.main], event.text
         self._screen.refresh()
 
     def _take(self, width: int, height: int) -> list[Text]:
@@ -82,11 +81,11 @@ class Monitor:
     def _draw(self, width: int, height: int) -> Frame:
         question = self._questions.rows(width)
         height -= len(question)
-        if len(self._chats) == 1:
+        if len(self._clients) == 1:
             live = self._view.live(width, height, time.time())
         else:
             live = [Text(), *numbered(None, self._branches(width - GUTTER, height - 2, time.time()))]
-        costs = [chat.session.bill.cost_usd for chat in self._chats]
+        costs = [client.session.bill.cost_usd for client in self._clients]
         spent = "" if None in costs or not any(costs) else f" · {figures.dollars(sum(filter(None, costs)))} so far"
         keys = hints(("esc" if self._keys else "ctrl+c", "stop")) + styled(spent, QUIET)
         return Frame([*live, *question], numbered(None, [keys]), moving=True)

@@ -1,259 +1,32 @@
-"""The REPL: a view of the open chat above an editor. Its keys are in `keys`, and its commands in `commands`."""
+"""The REPL: a chat window, with its keys and its slash commands."""
 
-from __future__ import annotations
+from pathlib import Path
 
-import asyncio
-import importlib
-import sys
-import time
-from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, Any
-
-from rich.text import Text
-
+from forkcli.frontends.client import Client
 from forkcli.frontends.terminal import keys
+from forkcli.frontends.terminal.chat_window import ChatWindow, Opener
 from forkcli.frontends.terminal.commands import slash
 from forkcli.frontends.terminal.input.completion import Completions
-from forkcli.frontends.terminal.input.editor import Editor
-from forkcli.frontends.terminal.input.modes import ModeSwitch
-from forkcli.frontends.terminal.input.pager import Pager
-from forkcli.frontends.terminal.input.picker import Choice, Picker
-from forkcli.frontends.terminal.input.question import Questions
-from forkcli.frontends.terminal.screen import figures, lines
-from forkcli.frontends.terminal.screen.lines import ACCENT, QUIET, WARNING, hints, numbered, spinner, styled
-from forkcli.frontends.terminal.screen.screen import Frame, Screen
-from forkcli.frontends.terminal.screen.text import one_line
-from forkcli.frontends.terminal.views.footer import footer
-from forkcli.frontends.terminal.views.selection import Selection
-from forkcli.frontends.terminal.views.transcript import Part
-from forkcli.frontends.terminal.views.view import View
-from forkcli.protocol.agent import Agent
 from forkcli.protocol.errors import ForkagentError
-from forkcli.protocol.events import Note
-from forkcli.protocol.records import MAIN, Event, Status
-
-if TYPE_CHECKING:
-    from forkcli.approval.queue import Question
-    from forkcli.runtime import Chat, Runtime
-
-RECENT = 12  # the messages shown of a resumed chat
+from forkcli.protocol.operations import Prompt
 
 
-async def repl(runtime: Runtime, chat: Chat, prompt: str | None) -> Chat:
-    """Talk until the user leaves. Returns the chat that was open then."""
-    return await Repl(runtime, chat).run(prompt)
-
-
-class Repl:
-    def __init__(self, runtime: Runtime, chat: Chat) -> None:
-        self.runtime, self.chat = runtime, chat
-        self.view = View(chat.session)
-        self.selection = Selection()
-        self.mode_switch = ModeSwitch(runtime.approvals)
-        self.picker: Picker | None = None
-        self.jobs: dict[asyncio.Task[None], str] = {}  # commands at work, each with what to say of it
-        self.flash = ""  # in the footer until the next key
-        self._unsubscribe: Callable[[], object] = bool
-        summaries = {command.name: command.summary for command in slash.COMMANDS}
-        completions = Completions(runtime.folder, summaries, lambda name: slash.arguments(self, name))
-        self.editor = Editor(runtime.history_file, completions, self._submit)
-        self.questions = Questions(runtime.approvals, self._typing, lambda asked: self.start(self._refuse(asked)))
-        self.screen = Screen(sys.stdout, self._take, self._draw, keys.bindings(self), self.editor.container)
-        self.editor.draft.on_completions_changed += lambda _: self.screen.refresh()
-        self.editor.line.on_text_changed += lambda line: self.picker.search(line.text) if self.picker else None
-
-    async def run(self, prompt: str | None) -> Chat:
-        loop = asyncio.get_running_loop()
-        handler, approvals = loop.get_exception_handler(), self.runtime.approvals
-        loop.set_exception_handler(self._report_bug)
-        on_change, approvals.on_change = approvals.on_change, self.screen.refresh
-        lines.write(sys.stdout, self._banner(lines.width_of(sys.stdout)))
-        self._attach()
+def repl(client: Client, opener: Opener) -> ChatWindow:
+    def submit(text: str, pasted: bool) -> bool:
+        window.selection.agent = None
+        window.mode_switch.apply()
         try:
-            async with self.screen.shown() as running:
-                self.screen.app.key_processor.after_key_press += self.questions.after_key
-                self.start(self._warm_up())
-                if prompt:
-                    self._attempt(lambda: self.chat.say(prompt))
-                await running
-        finally:
-            self._unsubscribe()
-            for job in self.jobs:
-                job.cancel()
-            await asyncio.gather(*self.jobs, return_exceptions=True)
-            approvals.on_change = on_change
-            loop.set_exception_handler(handler)
-        lines.write(sys.stdout, [Text()])
-        return self.chat
-
-    async def switch(self, chat: Chat) -> None:
-        """Close the open chat, and go on in another."""
-        await self.chat.close()
-        self._unsubscribe()
-        left, self.chat = self.view.transcript, chat
-        self.view, self.selection.agent = View(chat.session), None
-        self.view.transcript.follow(left)
-        self.view.transcript.insert(lambda width: [Text(), *self._banner(width)])
-        self._attach()
-
-    def print(self, part: Part) -> None:
-        self.view.transcript.add(part)
-        self.screen.refresh()
-
-    def tell(self, text: str) -> None:
-        self._on_event(Note(text=text))
-
-    def recall(self, count: int = RECENT) -> None:
-        """Print the end of main's path."""
-        path = self.chat.session.path(self.chat.session.main)
-        start = max(len(path) - count, 0)
-        while start and path[start].kind == "results":
-            start -= 1
-        if start:
-            self.tell(f"{figures.count(start, 'earlier message')}: Ctrl+O shows everything.")
-        for message in path[start:]:
-            self.view.transcript.message(message)
-        self.view.transcript.leave_calls()
-
-    def start(self, work: Awaitable[object], doing: str = "") -> None:
-        """Run a command beside the prompt. With `doing`, it shows a spinner and Esc stops it."""
-
-        async def guarded() -> None:
-            try:
-                await work
-            except ForkagentError as error:
-                self._on_event(Note(text=str(error), level="error"))
-            except Exception as error:  # the agents must outlive a broken command
-                self._report_bug(None, {"exception": error})
-            finally:
-                self.screen.refresh()
-
-        job = asyncio.create_task(guarded())
-        self.jobs[job] = doing
-        job.add_done_callback(self.jobs.pop)
-
-    def doing(self, what: str) -> None:
-        """Say what the command that calls this is waiting for."""
-        if (job := asyncio.current_task()) in self.jobs:
-            self.jobs[job] = what
-            self.screen.refresh()
-
-    async def pick(self, title: str, choices: Sequence[Choice], start: int = 0) -> int | None:
-        picker = Picker(title, choices, start)
-        return picker.chosen if await self._ask(picker) else None
-
-    async def page(self, agent: Agent) -> None:
-        def alert() -> str:
-            return "a question is waiting" if self.runtime.approvals.pending else ""
-
-        stop = ("x", "stop it") if agent.parent and agent.live else None
-        if await Pager(self.view, agent, stop, alert).run(self.screen):
-            self.chat.kill(agent.id)
-        self.questions.wait_again()
-
-    async def _ask(self, picker: Picker) -> bool:
-        if self.picker:
-            return False
-        editor, layout = self.editor, self.screen.app.layout
-        editor.line.reset()
-        self.picker, editor.borrowed = picker, True
-        layout.focus(editor.line)
-        self.screen.refresh()
-        try:
-            return await picker.done
-        finally:
-            self.picker, editor.borrowed = None, False
-            layout.focus(editor.draft)
-            self.questions.wait_again()
-            self.screen.app.invalidate()
-
-    async def _refuse(self, question: Question) -> None:
-        picker = Picker("Why not? The agent will read this.", [])
-        if await self._ask(picker) and any(each is question for each in self.runtime.approvals.pending):
-            self.runtime.approvals.answer(question, "no", picker.query)
-
-    async def _warm_up(self) -> None:
-        self.runtime.warm_up()
-        await asyncio.to_thread(importlib.import_module, "forkcli.frontends.terminal.views.markdown")
-
-    def _attach(self) -> None:
-        self._unsubscribe = self.chat.listen(self._on_event)
-        self.recall()
-        if self.chat.unfinished:
-            self.tell("Some work was cut off. /continue finishes it.")
-
-    def _banner(self, width: int) -> list[Text]:
-        name = Text.assemble(("  ◆ ", ACCENT), ("forkagent", "bold"), "  ")
-        return lines.hang(name, lines.wrap(one_line(self.chat.banner), width - name.cell_len))
-
-    def _on_event(self, event: Event) -> None:
-        self.view.apply(event)
-        if isinstance(event, Status) and event.agent == MAIN and event.status == "limit":
-            self.tell("/continue goes on, with the limits counted afresh.")
-        self.screen.refresh()
-
-    def _report_bug(self, _loop: object, context: dict[str, Any]) -> None:
-        what = repr(context["exception"]) if "exception" in context else context["message"]
-        self._on_event(Note(text=f"Something went wrong inside forkagent: {what}", level="error"))
-
-    def _attempt(self, action: Callable[[], object]) -> bool:
-        try:
-            action()
+            if not pasted and slash.is_command(text):
+                slash.run(window, text)
+            else:
+                window.send(Prompt(text.strip()))
         except ForkagentError as error:
-            self._on_event(Note(text=str(error), level="error"))
+            window.show_error(error)
             return False
         return True
 
-    def _submit(self, text: str, pasted: bool) -> bool:
-        self.selection.agent = None
-        self.mode_switch.apply()
-        if not pasted and slash.is_command(text):
-            return self._attempt(lambda: slash.run(self, text))
-        return self._attempt(lambda: self.chat.say(text.strip()))
-
-    def _typing(self) -> bool:
-        return bool(
-            self.editor.draft.text or self.picker or self.selection.agent or self.screen.app.layout.is_searching
-        )
-
-    def _invitation(self) -> str:
-        """What the empty prompt says."""
-        if self.selection.agent or self.questions.open:
-            return ""
-        tree = " · ↓ to pick a child" if self.view.roots else ""
-        if self.chat.busy:
-            return f"Type to steer{tree} · esc to stop"
-        if self.view.moving:
-            return f"Type to go on{tree} · ctrl+c to stop"
-        return "" if self.chat.session.main.head else "Ask for something, or type / for commands"
-
-    def _take(self, width: int, height: int) -> list[Text]:
-        return [*self.view.transcript.take(width), *self.questions.take(width, height - 1)]
-
-    def _draw(self, width: int, height: int) -> Frame:
-        now, selected = time.time(), self.selection.current(self.view)
-        if (invitation := self._invitation()) != self.editor.invitation:
-            self.editor.invitation = invitation
-            self.screen.app.invalidate()
-        asked = self.picker.rows(width, height - 1) if self.picker else self.questions.rows(width)
-        jobs = [spinner(now) + styled(f" {one_line(doing)}", QUIET) for doing in self.jobs.values() if doing]
-        below = [*([Text(), *numbered(None, jobs)] if jobs else []), *asked]
-        room = height - 1 - len(below)
-        live = [*(self.view.live(width, room, now, selected) if room > 1 else []), *below]
-        status = footer(self.chat.session, self.mode_switch.mode, self.chat.context_window)
-        moving = self.view.moving or bool(jobs) or self.questions.arming
-        return Frame(
-            [*(live or [Text()]), styled("─" * width, QUIET)], self._instead(width, height) or [status], moving
-        )
-
-    def _instead(self, width: int, height: int) -> list[Text]:
-        """What takes the footer's place for a while."""
-        if self.flash:
-            return numbered(None, [styled(self.flash, WARNING)])
-        if self.picker:
-            search = [("↑↓", "choose"), ("type", "to search")] if self.picker.choices else []
-            return numbered(None, [hints(*search, ("enter", "confirm"), ("esc", "cancel"))])
-        if self.selection.agent:
-            pairs = ("↑↓", "choose"), ("enter", "open"), ("t", "tell"), ("x", "stop"), ("esc", "back")
-            return numbered(None, [hints(*pairs)])
-        return self.editor.menu(width, height)
+    summaries = {command.name: command.summary for command in slash.COMMANDS}
+    completions = Completions(Path(client.info.folder), summaries, lambda name: slash.arguments(window, name))
+    window: ChatWindow = ChatWindow(client, opener, completions, lambda: bindings, submit)
+    bindings = keys.bindings(window)
+    return window

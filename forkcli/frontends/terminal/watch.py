@@ -1,13 +1,11 @@
 """Progress on stderr, for the commands that work without the REPL."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
-from typing import TYPE_CHECKING
 
+from forkcli.frontends.client import Client
 from forkcli.frontends.terminal.screen import lines
 from forkcli.frontends.terminal.screen.outlet import Outlet
 from forkcli.frontends.terminal.screen.text import one_line
@@ -18,27 +16,23 @@ from forkcli.protocol.events import Note, Progress, Retrying
 from forkcli.protocol.records import LIVE, MAIN, AgentStarted, Event, Status, ToolEnd, ToolStart
 from forkcli.protocol.session import Session
 
-if TYPE_CHECKING:
-    from forkcli.approval.queue import Approvals
-    from forkcli.runtime import Chat
-
 LONGEST = 160  # characters of a task or a call in a plain line
 
 
 @asynccontextmanager
-async def watch(chats: list[Chat], approvals: Approvals) -> AsyncIterator[None]:
+async def watch(clients: list[Client]) -> AsyncIterator[None]:
     """Show what the chats do, but for their final answers."""
     if lines.in_front(sys.stderr):
         from forkcli.frontends.terminal.monitor import Monitor
 
-        async with Monitor(chats, approvals).shown():
+        async with Monitor(clients).shown():
             yield
         return
     async with AsyncExitStack() as stack:
         outlet = await stack.enter_async_context(Outlet(sys.stderr))
-        for number, chat in enumerate(chats, 1):
-            branch = f"branch {number} " if len(chats) > 1 else ""
-            stack.callback(chat.listen(partial(_log, outlet, chat.session, branch)))
+        for number, client in enumerate(clients, 1):
+            branch = f"branch {number} " if len(clients) > 1 else ""
+            stack.callback(client.listen(partial(_log, outlet, client.session, branch)))
         yield
 
 

@@ -11,7 +11,7 @@ from forkcli.protocol import wording
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import ToolError
-from forkcli.protocol.questions import Proposal
+from forkcli.protocol.events import Proposal
 from forkcli.protocol.records import CheckResult
 from forkcli.workspace import merging
 from forkcli.workspace.merging import Applied, Patch

@@ -12,16 +12,21 @@ def family():
     story = Story()
     for name, parent in (("1", "main"), ("2", "main"), ("2.1", "2")):
         story.tell(AgentStarted, agent=name, parent=parent, setup="setup")
-    return story.session.agents
+    return story.session
 
 
 class Scene:
     def __init__(self):
         self.now, self.typing = 100.0, False
         self.approvals = Approvals("ask", [], can_ask=True)
-        self.agents = family()
-        self.questions = Questions(self.approvals, lambda: self.typing, clock=lambda: self.now)
+        self.sessions = {"": family()}
+        self.agents = self.sessions[""].agents
+        self.questions = Questions(self.pending, print, lambda: self.typing, clock=lambda: self.now)
         self.asking = []
+
+    def pending(self):
+        asked = lambda session: filter(None, (each.event_for(session) for each in self.approvals.pending))
+        return {branch: list(asked(session)) for branch, session in self.sessions.items()}
 
     async def ask(self, agent, detail, **fields):
         request = Request(self.agents.get(agent, agent), "bash", (detail,), "Run a command", detail, **fields)
@@ -81,7 +86,7 @@ async def test_a_long_diff_is_printed_whole_once(scene):
 
 async def test_branches_that_run_side_by_side_are_told_apart(scene):
     other = family()
-    scene.questions = Questions(scene.approvals, branches={scene.agents["main"]: "branch 1", other["main"]: "branch 2"})
+    scene.sessions = {"branch 1": scene.sessions[""], "branch 2": other}
     await scene.ask("main", "make")
-    await scene.ask(other["2.1"], "make")
+    await scene.ask(other.agents["2.1"], "make")
     assert "branch 1, 2.1 of branch 2  Run a command" in scene.frame()[1]

@@ -12,17 +12,19 @@ from pathlib import Path
 
 import pytest
 
+from forkcli.frontends.client import Client
 from forkcli.frontends.terminal import keys
 from forkcli.frontends.terminal.commands import slash
 from forkcli.frontends.terminal.input import modes, question
-from forkcli.frontends.terminal.repl import Repl
+from forkcli.frontends.terminal.repl import repl
+from forkcli.protocol import operations as ops
 from tests.support.api import Reply, call
 from tests.support.desk import eventually, filler
 
 
 class User:
-    def __init__(self, repl, terminal):
-        self.repl, self._terminal, self.raw = repl, terminal, b""
+    def __init__(self, window, terminal):
+        self.repl, self._terminal, self.raw = window, terminal, b""
         self._seen = 0
 
     def read(self):
@@ -53,7 +55,7 @@ class User:
 
     async def turn(self, line, then):
         await self.enter(line, then)
-        await self.repl.chat.settled()
+        await self.repl.client.send(ops.Wait())
 
     @property
     def draft(self):
@@ -64,13 +66,16 @@ class User:
 def sit(desk, monkeypatch):
     @contextlib.asynccontextmanager
     async def sit(**options):
+        async def opener(path):
+            return Client(await (desk.opened.resume(path) if path else desk.opened.new()))
+
         outer, inner = os.openpty()
         termios.tcsetwinsize(inner, (40, 120))
         with os.fdopen(inner) as stdin, os.fdopen(os.dup(inner), "w") as stdout, monkeypatch.context() as patch:
             patch.setattr(sys, "stdin", stdin)
             patch.setattr(sys, "stdout", stdout)
             async with desk.chat(attended=True, can_ask=True, **options) as chat:
-                user = User(Repl(desk.opened, chat), outer)
+                user = User(repl(chat.client, opener), outer)
                 (reader := threading.Thread(target=user.read, daemon=True)).start()
                 running = asyncio.create_task(user.repl.run(None))
                 try:
@@ -110,7 +115,7 @@ async def test_the_editor_takes_new_lines_completes_files_and_recalls_prompts(de
         assert "INSIDE" in desk.api.asked[0].said
         user.press("\x12two\r")
         await eventually(lambda: user.draft.startswith("one\ntwo"))
-    assert desk.opened.history_file.stat().st_mode & 0o077 == 0
+    assert (desk.home / "forkagent/prompt-history").stat().st_mode & 0o077 == 0
 
 
 async def test_hand_forks_side_questions_and_shell_commands(desk, sit):
@@ -152,13 +157,13 @@ async def test_sessions_are_named_left_and_found_again(desk, sit):
     async with sit() as user:
         await user.turn("TASK-main", "FIRST")
         await user.enter("/name the parser", "now called")
-        first = user.repl.chat.path
+        first = user.repl.client.path
         await user.enter("/clear", "◆ forkagent")
         await user.turn("TASK-other", "SECOND")
         await user.enter("/new", "◆ forkagent")
         await user.enter("/resume", "the parser")
         await user.enter("pars", "FIRST")
-        assert user.repl.chat.path == first
+        assert user.repl.client.path == first
 
 
 async def test_settings_reach_the_next_request(desk, sit):
@@ -200,7 +205,7 @@ async def test_passing_through_a_mode_approves_nothing(desk, sit, monkeypatch):
         for label in ("accept edits", "plan only", "approve all"):
             user.press("\x1b[Z")
             await eventually(lambda label=label: modes.MODES[user.repl.mode_switch.mode][0] == label)
-        assert desk.opened.approvals.pending
+        assert user.repl.client.questions
         await user.turn("go ahead", "finished")
     assert (desk.work / "made").exists()
 
@@ -215,7 +220,7 @@ async def test_a_letter_typed_after_clearing_the_draft_answers_nothing(desk, sit
         user.repl.questions._quiet_since -= 120
         user.press("\x7fyes")
         await eventually(lambda: user.draft == "yes")
-        assert desk.opened.approvals.pending
+        assert user.repl.client.questions
 
 
 async def test_an_idle_prompt_sets_no_timer(desk, sit):

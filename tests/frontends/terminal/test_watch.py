@@ -8,7 +8,7 @@ from tests.support.api import Reply, call
 async def test_without_a_terminal_progress_is_plain_lines_on_stderr(desk, capfd):
     replies = [Reply(status=529), call("calculate", expression="1/0")]
     desk.script(main=[call("fork", prompts=["TASK-sum \x1b[2J"]), "THE-ANSWER"], sum=[lambda *_: replies.pop(0)])
-    async with desk.chat() as chat, watch([chat], desk.opened.approvals):
+    async with desk.chat() as chat, watch([chat.client]):
         chat.say("TASK-main")
         await chat.settled()
     out, err = capfd.readouterr()

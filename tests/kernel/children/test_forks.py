@@ -113,7 +113,7 @@ async def test_escape_spares_background_children_and_their_end_wakes_main(desk):
         chat.say("TASK-main")
         await eventually(lambda: states(desk).get("2") == "done" and desk.of("TASK-slow"))
         chat.interrupt()
-        await eventually(lambda: not chat.busy and states(desk)["3"] == "interrupted")
+        await eventually(lambda: not chat.client.busy and states(desk)["3"] == "interrupted")
         assert states(desk)["1"] == "running"
         go.append(True)
         await chat.settled()

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from forkcli.runtime import Options, Runtime
+from tests.support import Driver
 
 PRODUCT, QUOTIENT = "1523326161361", "0.027351824895145798"
 
@@ -39,7 +40,7 @@ def test_the_tiny_model_forks_and_its_children_answer(tmp_path: Path) -> None:
 async def test_an_engine_that_has_died_is_started_again(tmp_path, monkeypatch):
     monkeypatch.setenv("FORKAGENT_HOME", str(tmp_path / "home"))
     async with Runtime(Options(folder=tmp_path, model="local:tiny")) as runtime:
-        chat = await runtime.new()
+        chat = Driver(await runtime.new())
         (await runtime.routes.open("local:tiny")).engine.process.kill()
         chat.say("What is 6 * 7?")
         outcome = await chat.settled()

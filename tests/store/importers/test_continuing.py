@@ -7,7 +7,7 @@ import pytest
 from forkcli.protocol import wording
 from forkcli.store import loading
 from tests.store.importers.samples import SAMPLES, save
-from tests.support import rules
+from tests.support import Driver, rules
 
 
 def notices(request):
@@ -32,7 +32,7 @@ async def test_a_hand_fork_at_any_message_is_told_too(desk, at):
     source = save(desk.root / "talk", SAMPLES["claude-code"])
     for path in (source, (await desk.ask("TASK-next", source)).session):
         async with desk.runtime() as runtime:
-            chat = await runtime.branch(loading.load(path).session, at)
+            chat = Driver(await runtime.branch(loading.load(path).session, at))
             chat.say("TASK-branch")
             assert (await chat.settled()).status == "done" and notices(desk.api.asked[-1]) == 1
 

@@ -1,7 +1,5 @@
 """Slash commands and `!command`. Those that move between branches are in `branching`."""
 
-from __future__ import annotations
-
 import asyncio
 import difflib
 import os
@@ -9,11 +7,12 @@ import re
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, get_args
+from typing import NamedTuple, get_args
 
 from rich.text import Text
 
 from forkcli.config import Effort
+from forkcli.frontends.terminal.chat_window import ChatWindow
 from forkcli.frontends.terminal.commands import branching
 from forkcli.frontends.terminal.input.picker import Choice
 from forkcli.frontends.terminal.screen import clipboard, figures
@@ -21,10 +20,9 @@ from forkcli.frontends.terminal.screen.lines import ACCENT, QUIET, WARNING, hang
 from forkcli.frontends.terminal.views import costs
 from forkcli.frontends.terminal.views.calls import diff_rows
 from forkcli.frontends.terminal.views.draft import prose
+from forkcli.protocol import operations as ops
 from forkcli.protocol.errors import BadInputError
-
-if TYPE_CHECKING:
-    from forkcli.frontends.terminal.repl import Repl
+from forkcli.store import index
 
 EFFORTS: tuple[str, ...] = get_args(Effort)
 ALIASES = {"clear": "new", "quit": "exit"}
@@ -45,7 +43,7 @@ class Command(NamedTuple):
     name: str
     usage: str  # a word in brackets may be left out
     summary: str
-    run: Callable[[Repl, str], Awaitable[None]]
+    run: Callable[[ChatWindow, str], Awaitable[None]]
 
 
 def is_command(text: str) -> bool:
@@ -53,25 +51,25 @@ def is_command(text: str) -> bool:
     return bool(re.match(r"!\s*\S|/[a-zA-Z]+(\s|\Z)", text))
 
 
-def run(repl: Repl, text: str) -> None:
+def run(window: ChatWindow, text: str) -> None:
     """Start a command. A name or arguments that cannot be right are refused at once, so that the draft is kept."""
     if text.startswith("!"):
-        repl.start(_shell(repl, text[1:].strip()))
+        window.start(_shell(window, text[1:].strip()))
         return
     name, *rest = text[1:].split(maxsplit=1)
     command, argument = _find(name.lower()), "".join(rest).strip()
     needed = [word for word in command.usage.split() if not word.startswith("[")]
     if len(argument.split()) < len(needed) or (argument and not command.usage):
         raise BadInputError(f"Usage: /{command.name} {command.usage}".rstrip())
-    repl.start(command.run(repl, argument))
+    window.start(command.run(window, argument))
 
 
-def arguments(repl: Repl, name: str) -> Iterable[str]:
+def arguments(window: ChatWindow, name: str) -> Iterable[str]:
     """The words that may follow a command."""
     if name in ("tell", "kill", "open"):
-        children = [agent for agent in list(repl.chat.session.agents.values()) if agent.parent]
+        children = [agent for agent in list(window.client.session.agents.values()) if agent.parent]
         return [agent.id for agent in children if agent.live or name != "kill"]
-    return repl.runtime.models() if name == "model" else EFFORTS if name == "effort" else ()
+    return list(window.client.info.models) if name == "model" else EFFORTS if name == "effort" else ()
 
 
 def _find(name: str) -> Command:
@@ -84,67 +82,67 @@ def _find(name: str) -> Command:
     raise BadInputError(f"There is no command /{name}. " + (f"Did you mean {close}?" if close else "/help lists them."))
 
 
-async def _shell(repl: Repl, command: str) -> None:
-    repl.print(lambda width: hang(styled("! ", f"bold {WARNING}"), wrap(command, width - 2, "bold")))
-    repl.doing(command)
-    output = await repl.chat.shell(command)
-    repl.view.transcript.add(lambda width: hang("  ", wrap(output, width - 2, limit=200)), joined=True)
+async def _shell(window: ChatWindow, command: str) -> None:
+    window.print(lambda width: hang(styled("! ", f"bold {WARNING}"), wrap(command, width - 2, "bold")))
+    window.doing(command)
+    output = await window.client.send(ops.Shell(command))
+    window.view.transcript.add(lambda width: hang("  ", wrap(output, width - 2, limit=200)), joined=True)
 
 
-async def _help(repl: Repl, _: str) -> None:
+async def _help(window: ChatWindow, _: str) -> None:
     table = [*((f"/{each.name} {each.usage}", each.summary) for each in COMMANDS), ("", ""), *KEYS]
     pad = max(len(name) for name, _ in table) + 2
 
     def part(width: int) -> list[Text]:
         return [row for name, text in table for row in hang(styled(name.ljust(pad), ACCENT), wrap(text, width - pad))]
 
-    repl.print(part)
+    window.print(part)
 
 
-async def _tell(repl: Repl, argument: str) -> None:
+async def _tell(window: ChatWindow, argument: str) -> None:
     name, text = argument.split(maxsplit=1)
-    repl.chat.tell(repl.chat.session.agent(name).id, text)
-    repl.tell(f"To {name}: {text}")
+    await window.client.send(ops.Tell(name, text))
+    window.tell(f"To {name}: {text}")
 
 
-async def _kill(repl: Repl, name: str) -> None:
-    repl.chat.kill(name)
+async def _kill(window: ChatWindow, name: str) -> None:
+    await window.client.send(ops.Kill(name))
 
 
-async def _open(repl: Repl, name: str) -> None:
-    await repl.page(repl.chat.session.agent(name or "main"))
+async def _open(window: ChatWindow, name: str) -> None:
+    await window.page(window.client.session.agent(name or "main"))
 
 
-async def _fork(repl: Repl, prompt: str) -> None:
-    repl.tell(f"Child {repl.chat.fork(prompt)} works on that in the background.")
+async def _fork(window: ChatWindow, prompt: str) -> None:
+    window.tell(f"Child {await window.client.send(ops.Fork(prompt))} works on that in the background.")
 
 
-async def _btw(repl: Repl, question: str) -> None:
-    repl.doing(f"btw: {question}")
-    answer = await repl.chat.aside(question)
+async def _btw(window: ChatWindow, question: str) -> None:
+    window.doing(f"btw: {question}")
+    answer = await window.client.send(ops.Aside(question))
 
     def part(width: int) -> list[Text]:
         rows = [*wrap(f"btw: {question}", width - 2, QUIET, 3), *prose(answer, width - 2)]
         return [styled("┆ ", ACCENT) + row for row in rows]
 
-    repl.print(part)
+    window.print(part)
 
 
-async def _continue(repl: Repl, _: str) -> None:
-    if repl.chat.session.main.status == "limit":
-        repl.chat.say("Go on.")
-    elif repl.chat.unfinished:
-        repl.chat.go_on()
+async def _continue(window: ChatWindow, _: str) -> None:
+    if window.client.session.main.status == "limit":
+        await window.client.send(ops.Prompt("Go on."))
+    elif window.client.session.unfinished:
+        await window.client.send(ops.Continue())
     else:
-        repl.tell("No work was cut off.")
+        window.tell("No work was cut off.")
 
 
-async def _new(repl: Repl, _: str) -> None:
-    await repl.switch(await repl.runtime.new())
+async def _new(window: ChatWindow, _: str) -> None:
+    await window.switch(None)
 
 
-async def _resume(repl: Repl, _: str) -> None:
-    others = [each for each in repl.runtime.sessions() if each.path != repl.chat.path]
+async def _resume(window: ChatWindow, _: str) -> None:
+    others = [each for each in index.listings() if each.path != window.client.path]
     if not others:
         raise BadInputError("There is no other session to resume.")
     choices = [
@@ -154,90 +152,94 @@ async def _resume(repl: Repl, _: str) -> None:
         )
         for each in others
     ]
-    if (index := await repl.pick("Resume a session", choices)) is not None:
-        await repl.switch(await repl.runtime.resume(others[index].path))
+    if (chosen := await window.pick("Resume a session", choices)) is not None:
+        await window.switch(others[chosen].path)
 
 
-async def _name(repl: Repl, name: str) -> None:
-    repl.chat.rename(name)
-    repl.tell(f"This session is now called {name}.")
+async def _name(window: ChatWindow, name: str) -> None:
+    await window.client.send(ops.Rename(name))
+    window.tell(f"This session is now called {name}.")
 
 
-async def _one_of(repl: Repl, title: str, names: list[str], current: str | None) -> str | None:
+async def _one_of(window: ChatWindow, title: str, names: list[str], current: str | None) -> str | None:
     choices = [Choice(name, "in use" if name == current else "") for name in names]
-    index = await repl.pick(title, choices, names.index(current) if current in names else 0)
-    return None if index is None or names[index] == current else names[index]
+    place = await window.pick(title, choices, names.index(current) if current in names else 0)
+    return None if place is None or names[place] == current else names[place]
 
 
-async def _model(repl: Repl, name: str) -> None:
-    setup = repl.chat.session.main.setup
-    if chosen := name or await _one_of(repl, "Choose a model", repl.runtime.models(), setup.model):
-        repl.doing(f"Changing to {chosen}")
-        await repl.chat.set_model(chosen)
-        repl.tell(f"The model is now {repl.chat.banner}")
+async def _model(window: ChatWindow, name: str) -> None:
+    setup = window.client.session.main.setup
+    if chosen := name or await _one_of(window, "Choose a model", list(window.client.info.models), setup.model):
+        window.doing(f"Changing to {chosen}")
+        await window.client.send(ops.SetModel(chosen))
+        window.tell(f"The model is now {window.client.info.banner}")
 
 
-async def _effort(repl: Repl, level: str) -> None:
+async def _effort(window: ChatWindow, level: str) -> None:
     if level and level not in EFFORTS:
         raise BadInputError(f"The effort is one of {', '.join(EFFORTS)}.")
-    if chosen := level or await _one_of(repl, "Choose an effort", list(EFFORTS), repl.chat.session.main.setup.effort):
-        repl.chat.set_effort(chosen)
-        repl.tell(f"The effort is now {chosen}.")
+    if chosen := level or await _one_of(
+        window, "Choose an effort", list(EFFORTS), window.client.session.main.setup.effort
+    ):
+        await window.client.send(ops.SetEffort(chosen))
+        window.tell(f"The effort is now {chosen}.")
 
 
-async def _role(repl: Repl, name: str) -> None:
-    repl.chat.set_role(name or None)
-    repl.tell(f"The role is now {name}." if name else "No role applies now.")
+async def _role(window: ChatWindow, name: str) -> None:
+    await window.client.send(ops.SetRole(name or None))
+    window.tell(f"The role is now {name}." if name else "No role applies now.")
 
 
-async def _reload(repl: Repl, _: str) -> None:
-    repl.doing("Reloading")
-    await repl.chat.reload()
-    repl.tell("Notes, skills and tools are up to date.")
+async def _reload(window: ChatWindow, _: str) -> None:
+    window.doing("Reloading")
+    await window.client.send(ops.Reload())
+    window.tell("Notes, skills and tools are up to date.")
 
 
-async def _compact(repl: Repl, instructions: str) -> None:
-    repl.doing("Summarising")
-    await repl.chat.compact(instructions)
+async def _compact(window: ChatWindow, instructions: str) -> None:
+    window.doing("Summarising")
+    await window.client.send(ops.Compact(instructions))
 
 
-async def _diff(repl: Repl, _: str) -> None:
-    repl.doing("Comparing files")
-    if diff := await repl.chat.diff():
-        repl.print(lambda width: diff_rows(diff, width, 2000))
+async def _diff(window: ChatWindow, _: str) -> None:
+    window.doing("Comparing files")
+    if diff := await window.client.send(ops.Diff()):
+        window.print(lambda width: diff_rows(diff, width, 2000))
     else:
-        repl.tell("No file has changed since the session began.")
+        window.tell("No file has changed since the session began.")
 
 
-async def _cost(repl: Repl, _: str) -> None:
-    repl.print(lambda width: costs.report(repl.chat.session, width))
+async def _cost(window: ChatWindow, _: str) -> None:
+    window.print(lambda width: costs.report(window.client.session, width))
 
 
-async def _mcp(repl: Repl, _: str) -> None:
-    status = "\n".join(repl.runtime.mcp_status()) or "No MCP server is set up. Name them in .mcp.json."
-    repl.print(lambda width: wrap(status, width))
+async def _mcp(window: ChatWindow, _: str) -> None:
+    status = (
+        "\n".join(await window.client.send(ops.ListServers())) or "No MCP server is set up. Name them in .mcp.json."
+    )
+    window.print(lambda width: wrap(status, width))
 
 
-async def _copy(repl: Repl, name: str) -> None:
-    session = repl.chat.session
+async def _copy(window: ChatWindow, name: str) -> None:
+    session = window.client.session
     if not (answer := session.answer(session.agent(name or "main"))):
         raise BadInputError("There is no answer to copy yet.")
-    certain = await clipboard.copy(answer, repl.screen.send)
-    repl.tell("Copied the answer." if certain else "Asked the terminal to copy the answer.")
+    certain = await clipboard.copy(answer, window.screen.send)
+    window.tell("Copied the answer." if certain else "Asked the terminal to copy the answer.")
 
 
-async def _export(repl: Repl, name: str) -> None:
+async def _export(window: ChatWindow, name: str) -> None:
     from forkcli import export
 
-    if repl.chat.path is None:
+    if window.client.path is None:
         raise BadInputError("There is nothing to export yet.")
-    path = repl.runtime.folder / os.path.expanduser(name or f"{repl.chat.session.header.id}.html")  # noqa: PTH111
-    await asyncio.to_thread(export.write, repl.chat.path, path)
-    repl.tell(f"Wrote {path}")
+    path = Path(window.client.info.folder) / os.path.expanduser(name or f"{window.client.session.header.id}.html")  # noqa: PTH111
+    await asyncio.to_thread(export.write, window.client.path, path)
+    window.tell(f"Wrote {path}")
 
 
-async def _exit(repl: Repl, _: str) -> None:
-    repl.screen.close()
+async def _exit(window: ChatWindow, _: str) -> None:
+    window.screen.close()
 
 
 COMMANDS = (

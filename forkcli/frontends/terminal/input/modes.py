@@ -1,15 +1,10 @@
 """The approval mode, as Shift+Tab turns it."""
 
-from __future__ import annotations
-
 import asyncio
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 from forkcli.frontends.terminal.views.footer import MODES
-
-if TYPE_CHECKING:
-    from forkcli.approval.queue import Approvals
-    from forkcli.config import Mode
+from forkcli.protocol.records import Mode
 
 REST_SECONDS = 0.8
 
@@ -17,13 +12,13 @@ REST_SECONDS = 0.8
 class ModeSwitch:
     """A mode applies once the user rests on it. Otherwise passing "approve all" would answer every open question."""
 
-    def __init__(self, approvals: Approvals) -> None:
-        self._approvals = approvals
+    def __init__(self, current: Callable[[], Mode], change: Callable[[Mode], object]) -> None:
+        self._current, self._change = current, change
         self._turning: tuple[Mode, asyncio.TimerHandle] | None = None
 
     @property
     def mode(self) -> Mode:
-        return self._turning[0] if self._turning else self._approvals.mode
+        return self._turning[0] if self._turning else self._current()
 
     def turn(self) -> None:
         modes = list(MODES)
@@ -36,4 +31,4 @@ class ModeSwitch:
         if self._turning:
             (mode, timer), self._turning = self._turning, None
             timer.cancel()
-            self._approvals.mode = mode
+            self._change(mode)

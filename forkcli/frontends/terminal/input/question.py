@@ -1,11 +1,9 @@
 """The approval question on screen. It takes keys only once it is plain that they are meant for it."""
 
-from __future__ import annotations
-
 import re
 import time
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Mapping
+from typing import Literal
 
 from prompt_toolkit.filters import Condition
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
@@ -15,10 +13,9 @@ from forkcli.frontends.terminal.screen.lines import ACCENT, GUTTER, QUIET, WARNI
 from forkcli.frontends.terminal.screen.text import one_line, verbatim
 from forkcli.frontends.terminal.views.calls import diff_rows
 from forkcli.frontends.terminal.views.proposals import Checklist
-from forkcli.protocol.agent import Agent
-
-if TYPE_CHECKING:
-    from forkcli.approval.queue import Approvals, Question
+from forkcli.protocol.events import QuestionAsked
+from forkcli.protocol.operations import Answer
+from forkcli.protocol.records import MAIN
 
 QUIET_SECONDS = 0.6  # a question must be in view, with no key pressed, for this long
 _LABELS = {"yes": "Yes", "always": "Always allow", "no": "No", "why": "No, and say why"}
@@ -27,20 +24,21 @@ _LABELS = {"yes": "Yes", "always": "Always allow", "no": "No", "why": "No, and s
 class Questions:
     """`typing` says whether keys now belong to something else. `explain` asks the user for a reason to refuse.
 
-    `branches` has a name for the `main` of each session, where several run side by side.
+    `pending` gives the open questions of each session, by the name of its branch. That is empty for a lone session.
     """
 
     def __init__(
         self,
-        approvals: Approvals,
+        pending: Callable[[], Mapping[str, Iterable[QuestionAsked]]],
+        send: Callable[[Answer], object],
         typing: Callable[[], bool] = bool,
-        explain: Callable[[Question], None] | None = None,
+        explain: Callable[[QuestionAsked], None] | None = None,
         clock: Callable[[], float] = time.monotonic,
-        branches: Mapping[Agent, str] | None = None,
     ) -> None:
-        self._branches = branches or {}
-        self._approvals, self._typing, self._explain, self._clock = approvals, typing, explain, clock
-        self._shown: Question | None = None
+        self._by_branch, self._send = pending, send
+        self._answered = 0  # the id of a question whose closing is still on its way
+        self._typing, self._explain, self._clock = typing, explain, clock
+        self._shown: QuestionAsked | None = None
         self._printed = False  # its detail was too long for the live area, and went to scrollback
         self._quiet_since = 0.0
         self._choice = 0
@@ -52,7 +50,12 @@ class Questions:
     @property
     def open(self) -> bool:
         """Whether the question in view is still the one to answer."""
-        return bool(self._approvals.pending) and self._approvals.pending[0] is self._shown
+        return self._shown is not None and [each.id for each in self._pending()[:1]] == [self._shown.id]
+
+    def _pending(self) -> list[QuestionAsked]:
+        """Branches that ask the same thing share a question."""
+        merged = {each.id: each for questions in self._by_branch().values() for each in questions}
+        return [merged[number] for number in sorted(merged) if number != self._answered]
 
     @property
     def armed(self) -> bool:
@@ -78,9 +81,10 @@ class Questions:
 
     def take(self, width: int, height: int) -> list[Text]:
         """Move on to the first pending question. Returns its detail for scrollback, if it is too long to stay live."""
-        question = next(iter(self._approvals.pending), None)
-        if question is not self._shown:
-            self._shown, self._printed, self._choice = question, False, 0
+        before, question = self._shown, next(iter(self._pending()), None)
+        self._shown = question
+        if (before and before.id) != (question and question.id):
+            self._printed, self._choice = False, 0
             self._checklist = Checklist(question.proposals) if question and question.proposals else None
             self.wait_again()
         self._list_height = max(height - 6, 2)
@@ -98,10 +102,10 @@ class Questions:
             [*self._title(question, width), *detail, *self._list(question, width), *self._options(question, width)]
         )
 
-    def _detail(self, question: Question, width: int) -> list[Text]:
+    def _detail(self, question: QuestionAsked, width: int) -> list[Text]:
         return self._checklist.diffs(width) if self._checklist else _detail(question, width)
 
-    def _list(self, question: Question, width: int) -> list[Text]:
+    def _list(self, question: QuestionAsked, width: int) -> list[Text]:
         rows = wrap(question.warning, width, WARNING) if question.warning else []
         if self._checklist and len(question.proposals) > 1:
             rows += self._checklist.rows(width, self._list_height, active=self.armed)
@@ -147,8 +151,8 @@ class Questions:
         return bindings
 
     def _choices(self) -> list[str]:
-        always = self._shown is not None and self._shown.rule is not None
-        return ["yes", *["always"] * always, "no", *["why"] * (self._explain is not None)]
+        always = self._shown is not None and bool(self._shown.offers)
+        return ["yes", *(["always"] if always else []), "no", *(["why"] if self._explain else [])]
 
     def _answer(self, choice: str) -> None:
         assert self._shown
@@ -156,31 +160,38 @@ class Questions:
         if choice == "why" and self._explain:
             self._explain(self._shown)
         else:
-            taken = self._checklist.taken if self._checklist else None
-            self._approvals.answer(
-                self._shown, "yes" if choice == "yes" else "always" if choice == "always" else "no", taken=taken
+            taken = tuple(self._checklist.taken) if self._checklist else None
+            self._answered = self._shown.id
+            answer: Literal["yes", "always", "no"] = (
+                "yes" if choice == "yes" else "always" if choice == "always" else "no"
             )
+            self._send(Answer(self._shown.id, answer, taken=taken))
 
-    def _title(self, question: Question, width: int) -> list[Text]:
-        asker = self._names(question.askers)
+    def _title(self, question: QuestionAsked, width: int) -> list[Text]:
+        asker = self._names(question)
         title = Text.assemble((asker, f"bold {ACCENT}"), "  ", (verbatim(question.title).replace("\n", "␊"), "bold"))
-        waiting = len(self._approvals.pending) - 1
+        waiting = len(self._pending()) - 1
         return fold(title.append(f"  {waiting} more waiting" if waiting > 0 else "", QUIET), width)
 
-    def _names(self, askers: list[Agent]) -> str:
-        names = []
-        for agent in askers[:3]:
-            *_, main = agent.lineage()
-            branch = self._branches.get(main)
-            names.append(agent.id if not branch else branch if agent is main else f"{agent.id} of {branch}")
-        noun = "" if not all(agent.parent for agent in askers) else "children " if askers[1:] else "child "
-        return one_line(noun + ", ".join(names) + f" and {len(askers) - 3} more" * (len(askers) > 3))
+    def _names(self, question: QuestionAsked) -> str:
+        askers = [
+            (agent, branch)
+            for branch, questions in self._by_branch().items()
+            for each in questions
+            if each.id == question.id
+            for agent in each.agents
+        ]
+        names = [
+            agent if not branch else branch if agent == MAIN else f"{agent} of {branch}" for agent, branch in askers
+        ]
+        noun = "" if any(agent == MAIN for agent, _ in askers) else "children " if askers[1:] else "child "
+        return one_line(noun + ", ".join(names[:3]) + (f" and {len(askers) - 3} more" if len(askers) > 3 else ""))
 
-    def _options(self, question: Question, width: int) -> list[Text]:
+    def _options(self, question: QuestionAsked, width: int) -> list[Text]:
         armed = self.armed
         options = []
         for index, choice in enumerate(self._choices()):
-            rule = f" {verbatim(str(question.rule))}".replace("\n", "␊") if choice == "always" else ""
+            rule = f" {verbatim(', '.join(question.offers))}".replace("\n", "␊") if choice == "always" else ""
             style = QUIET if not armed else f"reverse {ACCENT}" if index == self._choice else ""
             options.append(styled(f" {index + 1} {_LABELS[choice]}{rule} ", style))
         if self._typing() and not self.focused and self._explain:
@@ -194,7 +205,7 @@ class Questions:
         return rows
 
 
-def _detail(question: Question, width: int) -> list[Text]:
+def _detail(question: QuestionAsked, width: int) -> list[Text]:
     if not question.detail.strip():
         return []
     if not question.is_diff:

@@ -2,11 +2,10 @@
 
 from rich.text import Text
 
-from forkcli.config import Mode
 from forkcli.frontends.terminal.screen import figures
 from forkcli.frontends.terminal.screen.lines import ACCENT, BAD, GOOD, GUTTER, QUIET, WARNING, styled
 from forkcli.frontends.terminal.screen.text import one_line
-from forkcli.protocol.records import MAIN
+from forkcli.protocol.records import MAIN, Mode
 from forkcli.protocol.session import Session
 
 MODES: dict[Mode, tuple[str, str]] = {

@@ -8,7 +8,7 @@ from forkcli.frontends.terminal.screen import figures
 from forkcli.frontends.terminal.screen.lines import ACCENT, BAD, GOOD, QUIET, WARNING, fit, fold, styled
 from forkcli.frontends.terminal.screen.text import one_line
 from forkcli.frontends.terminal.views.calls import diff_rows
-from forkcli.protocol.questions import Proposal
+from forkcli.protocol.events import Proposal
 
 _TASK_WIDTH = 28
 

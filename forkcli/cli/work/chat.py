@@ -5,23 +5,21 @@ import os
 import sys
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
-from functools import partial
 from pathlib import Path
 
-from forkcli.cli import first_run, headless, launch
-from forkcli.cli.flags import ModelFlags
-from forkcli.cli.output import say, say_how_to_resume
-from forkcli.cli.rows import Rows
+from forkcli.cli.common import first_run, launch
+from forkcli.cli.common.flags import ModelFlags
+from forkcli.frontends.client import Client
+from forkcli.frontends.headless.attend import attend, report
+from forkcli.frontends.headless.output import say, say_how_to_resume
+from forkcli.frontends.headless.rows import Rows
+from forkcli.protocol import operations as ops
 from forkcli.protocol.errors import INTERRUPTED, BadInputError
 from forkcli.runtime import Chat, Runtime
 
 
 def on_terminal() -> bool:
     return sys.stdin.isatty() and sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
-
-
-async def chat(flags: ModelFlags, prompt: str | None, path: Path | None) -> int:
-    return await converse(flags, prompt, lambda runtime: runtime.resume(path) if path else runtime.new(), new=not path)
 
 
 async def converse(
@@ -35,26 +33,31 @@ async def converse(
         if new:
             first_run.ask_for_model(options)
     async with launch.runtime_for(options) as runtime:
-        current, status = await opened(runtime), 0
+        client, status = Client(await opened(runtime)), 0
+
+        async def open_another(path: Path | None) -> Client:
+            return Client(await (runtime.resume(path) if path else runtime.new()))
+
         if on_terminal():
             from forkcli.frontends.terminal.repl import repl
 
-            with Rows.resumed(current, as_json=True):  # so that no row is printed
-                current = await repl(runtime, current, prompt)
+            with Rows.resumed(client, as_json=True):  # so that no row is printed
+                await (window := repl(client, open_another)).run(prompt)
+            client = window.client
         else:
-            status = await _line_by_line(runtime, current, prompt)
-    say_how_to_resume(current.path)
+            status = await _line_by_line(client, prompt)
+    say_how_to_resume(client.path)
     return status
 
 
-async def _line_by_line(runtime: Runtime, chat: Chat, first: str | None) -> int:
-    say(chat.banner)
+async def _line_by_line(client: Client, first: str | None) -> int:
+    say(client.info.banner)
     worst = 0
     async for line in _prompts(first):
         if line in ("/exit", "/quit"):
             break
-        outcomes = await headless.attend(runtime, [chat], partial(chat.say, line), as_json=False, banner=False)
-        worst = max(worst, headless.report(outcomes, as_json=False))
+        outcomes = await attend({client: ops.Prompt(line)}, as_json=False, banner=False)
+        worst = max(worst, report(outcomes, as_json=False))
         if worst == INTERRUPTED:
             break
     return worst

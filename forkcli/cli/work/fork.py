@@ -5,10 +5,14 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
-from forkcli.cli import headless, interactive, launch
-from forkcli.cli.flags import ModelFlags
-from forkcli.cli.output import handle, say, say_how_to_resume
-from forkcli.cli.sessions import load
+from forkcli.cli.common import launch
+from forkcli.cli.common.flags import ModelFlags
+from forkcli.cli.common.sessions import load
+from forkcli.cli.work.chat import converse
+from forkcli.frontends.client import Client
+from forkcli.frontends.headless.attend import attend, report
+from forkcli.frontends.headless.output import handle, say, say_how_to_resume
+from forkcli.protocol import operations as ops
 from forkcli.protocol.records import WorkspaceKind
 from forkcli.protocol.session import Session
 from forkcli.runtime import Chat, Runtime
@@ -26,7 +30,7 @@ def can_ask(*, as_json: bool) -> bool:
     return sys.stdin.isatty() and sys.stderr.isatty() and not as_json
 
 
-async def fork(
+async def fork_by_hand(
     flags: ModelFlags,
     point: Point,
     prompts: list[str],
@@ -40,32 +44,25 @@ async def fork(
     kind = workspace or ("isolated" if len(prompts) > 1 else "shared")
     batch = index.new_id()
 
-    async def one(runtime: Runtime) -> Chat:
-        chat = await runtime.branch(source, point.at, point.agent, workspace=kind, check=check, batch=batch)
-        chat.preapprove([check] if check else [])
-        return chat
-
-    async def to_work_in(runtime: Runtime) -> Chat:
-        (chat := await one(runtime)).kernel.journal.amend(resumed=True)
+    async def branch_off(runtime: Runtime) -> Chat:
+        chat = await runtime.branch(
+            source, point.at, point.agent, workspace=kind, check=check, batch=batch, resumed=not prompts
+        )
+        await chat.send(ops.Preapprove((check,) if check else ()))
         return chat
 
     if not prompts:
-        return await interactive.converse(flags, None, to_work_in, new=False)
+        return await converse(flags, None, branch_off, new=False)
     async with launch.runtime_for(launch.options_from(flags, can_ask=can_ask(as_json=as_json))) as runtime:
-        chats = [await one(runtime) for _ in prompts]
-
-        def start() -> None:
-            for chat, prompt in zip(chats, prompts, strict=True):
-                chat.say(prompt)
-
-        outcomes = await headless.attend(runtime, chats, start, as_json=as_json)
-    status = headless.report(outcomes, as_json=as_json, titles=prompts)
-    if len(chats) > 1:
+        work = {Client(await branch_off(runtime)): ops.Prompt(prompt) for prompt in prompts}
+        outcomes = await attend(work, as_json=as_json)
+    status = report(outcomes, as_json=as_json, titles=prompts)
+    if len(work) > 1:
         say("\nSet them side by side with: forkagent compare")
-    for chat in chats:
-        if chat.path and chat.session.main.unmerged:
-            say(f"Its changes are in its own copy. See and take them with: forkagent diff|merge {handle(chat.path)}")
-        say_how_to_resume(chat.path)
+    for client in work:
+        if client.path and client.session.main.unmerged:
+            say(f"Its changes are in its own copy. See and take them with: forkagent diff|merge {handle(client.path)}")
+        say_how_to_resume(client.path)
     return status
 
 

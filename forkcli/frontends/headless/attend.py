@@ -3,59 +3,45 @@
 import asyncio
 import contextlib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from forkcli.cli import launch
-from forkcli.cli.flags import ModelFlags
-from forkcli.cli.output import handle, print_json, say
-from forkcli.cli.rows import Rows
+from forkcli.frontends.client import Client
+from forkcli.frontends.headless.output import handle, print_json, say
 from forkcli.frontends.terminal.screen.outlet import Outlet
 from forkcli.frontends.terminal.screen.text import printable
 from forkcli.protocol.errors import INTERRUPTED
-from forkcli.protocol.events import Note
+from forkcli.protocol.events import Note, SessionInfo
+from forkcli.protocol.operations import Interrupt, Operation, Outcome, Wait
 from forkcli.protocol.records import Event
-from forkcli.runtime import Chat, Outcome, Runtime
 
 
-async def run(flags: ModelFlags, prompt: str | None, path: Path | None, *, typed: bool, as_json: bool) -> int:
-    async with launch.runtime_for(launch.options_from(flags)) as runtime:
-        chat = await (runtime.resume(path) if path else runtime.new())
-        if prompt is None and not chat.unfinished:
-            say("Nothing in this session was cut off. Give a prompt to go on with it.")
-        order = chat.open_map if prompt is None else None
-        with Rows.resumed(chat, as_json=as_json) if order else contextlib.nullcontext():
-            start = chat.go_on if prompt is None else lambda: chat.say(prompt, attach=typed)
-            outcomes = await attend(runtime, [chat], start, as_json=as_json)
-    return report(outcomes, as_json=as_json, answers=order is None)
-
-
-async def attend(
-    runtime: Runtime, chats: list[Chat], start: Callable[[], object], *, as_json: bool, banner: bool = True
-) -> list[Outcome]:
-    """Start the work and show it until it has ended. A signal stops it, and its outcome is still reported."""
+async def attend(work: Mapping[Client, Operation[Any]], *, as_json: bool, banner: bool = True) -> list[Outcome]:
+    """Send each session its operation, and show them until they have ended. After a signal the outcomes still come."""
+    clients = list(work)
 
     def interrupt() -> None:
-        for chat in chats:
-            chat.interrupt(everything=True)
+        for client in clients:
+            client.send(Interrupt(everything=True))
 
     if banner:
-        say(chats[0].banner)
+        say(clients[0].info.banner)
     async with contextlib.AsyncExitStack() as stack:
         if as_json:
             # Once nobody reads the events, no more is spent on them.
             events = await stack.enter_async_context(Outlet(sys.stdout, on_closed=interrupt))
             notes = await stack.enter_async_context(Outlet(sys.stderr))
-            for chat in chats:
-                stack.callback(chat.listen(_json_lines(chat, events, notes)))
+            for client in clients:
+                stack.callback(client.listen(_json_lines(client, events, notes)))
         else:
             from forkcli.frontends.terminal.watch import watch
 
-            await stack.enter_async_context(watch(chats, runtime.approvals))
-        start()
-        outcomes = asyncio.gather(*(chat.settled() for chat in chats))
+            await stack.enter_async_context(watch(clients))
+        await asyncio.gather(*(client.send(operation) for client, operation in work.items()))
+        outcomes = asyncio.gather(*(client.send(Wait()) for client in clients))
         try:
             return await asyncio.shield(outcomes)
         except asyncio.CancelledError:
@@ -74,7 +60,7 @@ def report(outcomes: Sequence[Outcome], *, as_json: bool, answers: bool = True, 
                 say(f"\n── {titles[number]}")
             print_answer(outcome.text)
         if outcome.status != "done":
-            hint = f" Go on with: forkagent run --resume {handle(outcome.session)}" if outcome.session else ""
+            hint = f" Go on with: forkagent run --resume {handle(Path(outcome.session))}" if outcome.session else ""
             say(f"forkagent: {outcome.status}: {outcome.reason}{hint}")
     if any(outcome.status == "interrupted" for outcome in outcomes):
         return INTERRUPTED
@@ -86,17 +72,18 @@ def result_event(outcome: Outcome) -> dict[str, object]:
         "type": "result",
         "status": outcome.status,
         "text": outcome.text,
-        "session": outcome.session and str(outcome.session),
+        "session": outcome.session,
         "cost_usd": outcome.cost_usd,
         "usage": outcome.usage,
     } | ({"error": outcome.reason} if outcome.reason else {})
 
 
-def _json_lines(chat: Chat, events: Outlet, notes: Outlet) -> Callable[[Event], None]:
-    ending = b',"session_id":%s}\n' % msgspec.json.encode(chat.session.header.id)
+def _json_lines(client: Client, events: Outlet, notes: Outlet) -> Callable[[Event], None]:
+    session = msgspec.json.encode(client.session.header.id)
 
     def listener(event: Event) -> None:
-        events.write(msgspec.json.encode(event)[:-1] + ending)
+        if not isinstance(event, SessionInfo):
+            events.write(b'%s,"session_id":%s,"seq":%d}\n' % (msgspec.json.encode(event)[:-1], session, client.number))
         if isinstance(event, Note):
             notes.write(f"{printable(event.text)}\n".encode(errors="replace"))
 

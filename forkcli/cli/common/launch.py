@@ -11,8 +11,8 @@ from typing import Any
 
 import typer
 
-from forkcli.cli.flags import ModelFlags
-from forkcli.cli.output import say
+from forkcli.cli.common.flags import ModelFlags
+from forkcli.frontends.headless.output import say
 from forkcli.protocol.errors import INTERRUPTED
 from forkcli.providers import local
 from forkcli.runtime import Options, Runtime

@@ -4,7 +4,7 @@ import asyncio
 import signal
 
 from forkcli import config
-from forkcli.cli.output import say
+from forkcli.frontends.headless.output import say
 from forkcli.protocol.errors import BadInputError
 from forkcli.providers import local
 from forkcli.providers.routes import Routes

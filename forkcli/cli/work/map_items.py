@@ -6,27 +6,30 @@ from pathlib import Path
 from typing import Self
 
 from forkcli import config
-from forkcli.cli import first_run, forking, headless, launch
-from forkcli.cli.flags import ModelFlags
-from forkcli.cli.output import handle, say
-from forkcli.cli.rows import Rows
-from forkcli.cli.sessions import load
+from forkcli.cli.common import first_run, launch
+from forkcli.cli.common.flags import ModelFlags
+from forkcli.cli.common.sessions import load
+from forkcli.cli.work import fork
 from forkcli.config import DEFAULT_ITEMS
+from forkcli.frontends.client import Client
+from forkcli.frontends.headless.attend import attend, report
+from forkcli.frontends.headless.output import handle, say
+from forkcli.frontends.headless.rows import Rows
+from forkcli.protocol import operations as ops
 from forkcli.protocol import templates
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import BadInputError
-from forkcli.protocol.records import ForkOptions, Item, Usage, WorkspaceKind
+from forkcli.protocol.records import ForkOptions, Item, WorkspaceKind
 from forkcli.protocol.session import Session
 from forkcli.runtime import Chat, Runtime
 from forkcli.runtime.items import read_items
 from forkcli.store import loading
 
 LARGE = 50
-_TASK_TOKENS, _ANSWER_TOKENS = 200, 500
 
 
 @dataclass(frozen=True)
-class Order:
+class MapInput:
     items: list[Item]
     terms: ForkOptions
     out: Path | None
@@ -63,34 +66,33 @@ class Order:
         )
 
 
-async def run(flags: ModelFlags, order: Order, session: str | None, *, as_json: bool) -> int:
+async def run_map(flags: ModelFlags, given: MapInput, session: str | None, *, as_json: bool) -> int:
     source = None if session is None else load(session)[1].session
-    can_ask = forking.can_ask(as_json=as_json)
+    can_ask = fork.can_ask(as_json=as_json)
     async with launch.runtime_for(launch.options_from(flags, can_ask=can_ask)) as runtime:
-        if not (chat := await prepare(runtime, flags, order, source, as_json=as_json)):
+        if not (chat := await prepare(runtime, flags, given, source, as_json=as_json)):
             return 1
-        chat.preapprove(order.commands)
-        with Rows.fresh(chat, order.out, as_json=as_json):
-            outcomes = await headless.attend(
-                runtime, [chat], lambda: chat.map(order.items, order.terms), as_json=as_json
-            )
-    status = headless.report(outcomes, as_json=as_json, answers=False)
-    if not status and chat.path:
-        say(f"{outcomes[0].text} Replay it with: forkagent replay {handle(chat.path)}")
+        await (client := Client(chat)).send(ops.Preapprove(tuple(given.commands)))
+        with Rows.fresh(client, given.out, as_json=as_json):
+            outcomes = await attend({client: ops.StartMap(tuple(given.items), given.terms)}, as_json=as_json)
+    status = report(outcomes, as_json=as_json, answers=False)
+    if not status and client.path:
+        say(f"{outcomes[0].text} Replay it with: forkagent replay {handle(client.path)}")
     return status
 
 
 async def prepare(
-    runtime: Runtime, flags: ModelFlags, order: Order, source: Session | None, *, as_json: bool
+    runtime: Runtime, flags: ModelFlags, given: MapInput, source: Session | None, *, as_json: bool
 ) -> Chat | None:
     """The chat that the items fork from; None if the user turns down the estimate."""
     most = DEFAULT_ITEMS if runtime.limits.max_agents is None else runtime.limits.max_agents
-    if len(order.items) > most:
-        raise BadInputError(f"There are {len(order.items):,} items, and the limit is {most:,}. Raise --max-agents.")
+    if len(given.items) > most:
+        raise BadInputError(f"There are {len(given.items):,} items, and the limit is {most:,}. Raise --max-agents.")
     chat = await (runtime.branch(source, -1 if source.main.head else 0) if source else runtime.new())
-    if len(order.items) >= LARGE and sys.stderr.isatty() and (estimate := _estimate(chat, order)):
-        say(f"{estimate} The budget stops it at ${runtime.limits.budget:g}.")
-        asks = forking.can_ask(as_json=as_json) and not flags.yes
+    turns = len(given.items) * sum(not stage.startswith("!") for stage in given.terms.stages)
+    if len(given.items) >= LARGE and sys.stderr.isatty() and (estimate := await chat.send(ops.EstimateMap(turns))):
+        say(f"{len(given.items):,} items on {estimate} The budget stops it at ${runtime.limits.budget:g}.")
+        asks = fork.can_ask(as_json=as_json) and not flags.yes
         if asks and first_run.ask("Go ahead? [Y/n] ").lower() not in ("", "y", "yes"):
             return None
     return chat
@@ -101,17 +103,4 @@ def _warn_of_gaps(items: list[Item], fields: list[str]) -> None:
     for field in dict.fromkeys(fields):
         filled = (templates.fill(f"{{{field}}}", templates.item_values(item)) for item in items)
         if gaps := [str(number) for number, value in enumerate(filled, 1) if not value]:
-            say(f"{{{field}}} is empty in item {', '.join(gaps[:5])}{' and others' * (len(gaps) > 5)}.")
-
-
-def _estimate(chat: Chat, order: Order) -> str:
-    main = chat.session.main
-    spec, context = chat.kernel.routes.spec(main.setup.model), chat.kernel.histories.of(main.head, main.setup).tokens
-    turns = len(order.items) * sum(not stage.startswith("!") for stage in order.terms.stages)
-    if not (turn := spec.cost(Usage(0, context, _TASK_TOKENS, _ANSWER_TOKENS))) or not turns:
-        return ""
-    dollars = turns * turn + (spec.cost_of_writing(context) or 0)
-    return (
-        f"{len(order.items):,} items on about {context:,} tokens of context: about ${dollars:,.2f}, "
-        f"if each stage is one reply of {_ANSWER_TOKENS} tokens."
-    )
+            say(f"{{{field}}} is empty in item {', '.join(gaps[:5])}{' and others' if len(gaps) > 5 else ''}.")

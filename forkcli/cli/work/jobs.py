@@ -7,16 +7,20 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from forkcli import config
-from forkcli.cli import headless, launch, mapping
-from forkcli.cli.flags import ModelFlags
-from forkcli.cli.fleet import Action
-from forkcli.cli.output import handle, print_json, say
-from forkcli.cli.rows import Rows
-from forkcli.cli.sessions import load
+from forkcli.cli.common import launch
+from forkcli.cli.common.database import Action
+from forkcli.cli.common.flags import ModelFlags
+from forkcli.cli.common.sessions import load
+from forkcli.cli.work import map_items
 from forkcli.fleet import jobs, schema
 from forkcli.fleet.database import Database
 from forkcli.fleet.follower import Follower
+from forkcli.frontends.client import Client
+from forkcli.frontends.headless.attend import attend, result_event
+from forkcli.frontends.headless.output import handle, print_json, say
+from forkcli.frontends.headless.rows import Rows
 from forkcli.frontends.terminal.screen.text import one_line
+from forkcli.protocol import operations as ops
 from forkcli.protocol.errors import INTERRUPTED, BadInputError
 from forkcli.protocol.events import Note
 from forkcli.runtime import Options, Runtime
@@ -36,25 +40,25 @@ async def serve(url: str, slots: int, flags: ModelFlags) -> int:
 
 
 async def submit(
-    url: str, flags: ModelFlags, order: mapping.Order, session: str | None, *, detach: bool, as_json: bool
+    url: str, flags: ModelFlags, given: map_items.MapInput, session: str | None, *, detach: bool, as_json: bool
 ) -> int:
     source = None if session is None else load(session)[1].session
-    if order.out and not order.out.absolute().parent.is_dir():
-        raise BadInputError(f"{order.out} cannot be written: its folder does not exist.")
+    if given.out and not given.out.absolute().parent.is_dir():
+        raise BadInputError(f"{given.out} cannot be written: its folder does not exist.")
     # This machine may well have no key, which must not make the model a local one.
     usual = None if source and source.main.setup.model else config.load_config().model or config.DEFAULT_MODEL
     options = launch.options_from(dataclasses.replace(flags, model=flags.model or usual))
     async with Runtime(options) as runtime, schema.opened(url) as database:
         runtime.routes.elsewhere = True
-        if not (chat := await mapping.prepare(runtime, flags, order, source, as_json=as_json)):
+        if not (chat := await map_items.prepare(runtime, flags, given, source, as_json=as_json)):
             return 1
-        chat.listen(lambda event: say(event.text) if isinstance(event, Note) else None)
-        terms = replace(order.terms, workspace="read-only") if runtime.approvals.mode == "plan" else order.terms
-        job = await jobs.submit(database, runtime, chat, order.items, terms)
-        say(f"Job {job}: {len(order.items):,} items, in {database.address}.")
+        Client(chat).listen(lambda event: say(event.text) if isinstance(event, Note) else None)
+        terms = replace(given.terms, workspace="read-only") if runtime.approvals.mode == "plan" else given.terms
+        job = await jobs.submit(database, runtime, chat, given.items, terms)
+        say(f"Job {job}: {len(given.items):,} items, in {database.address}.")
         if not detach:
-            return await _follow(database, job, order.out, wait=True, as_json=as_json)
-    print_json({"type": "job", "id": job, "items": len(order.items)}) if as_json else print(job)
+            return await _follow(database, job, given.out, wait=True, as_json=as_json)
+    print_json({"type": "job", "id": job, "items": len(given.items)}) if as_json else print(job)
     say(f"Follow it with: forkagent jobs follow {job}")
     return 0
 
@@ -96,12 +100,12 @@ async def _list(database: Database, start: str, *, as_json: bool) -> None:
 async def _follow(database: Database, job: str, out: Path | None, *, wait: bool, as_json: bool) -> int:
     async with Runtime(Options(mode="ask")) as runtime:
         follower = await Follower.of(database, runtime, job, wait=wait)
-        chat = follower.chat
-        with Rows.fresh(chat, out, as_json=as_json):
-            [outcome] = await headless.attend(runtime, [chat], follower.start, as_json=as_json)
+        client = Client(follower.chat)
+        with Rows.fresh(client, out, as_json=as_json):
+            [outcome] = await attend({client: ops.Continue()}, as_json=as_json)
             follower.save()
     if as_json:
-        print_json(headless.result_event(dataclasses.replace(outcome, session=follower.path)) | {"job": job})
+        print_json(result_event(replace(outcome, session=follower.path and str(follower.path))) | {"job": job})
     if follower.path is None:
         said = "" if outcome.status == "interrupted" else f"forkagent: {outcome.reason} "
         say(f"{said}The job goes on: `forkagent jobs follow {job}` follows it, and `jobs cancel {job}` stops it.")
@@ -112,6 +116,6 @@ async def _follow(database: Database, job: str, out: Path | None, *, wait: bool,
     else:
         say(f"forkagent: {outcome.status}: {outcome.reason} Go on with: forkagent jobs resume {job}")
         say(f"Replay it with: forkagent replay {session}")
-    if chat.session.main.unmerged:
+    if client.session.main.unmerged:
         say(f"Bring its changes into this folder with: forkagent merge {session}")
     return int(outcome.status != "done")

@@ -1,0 +1,24 @@
+"""`forkagent chat`."""
+
+from typing import Annotated
+
+from typer import Argument
+
+from forkcli.cli.common import flags as shared
+from forkcli.cli.common.flags import ModelFlags, with_model_flags
+from forkcli.cli.common.sessions import to_resume
+
+
+@with_model_flags
+def chat(
+    flags: ModelFlags,
+    prompt: Annotated[str | None, Argument(help="The first thing to say.", show_default=False)] = None,
+    latest: shared.Latest = False,
+    resume: shared.Resume = None,
+) -> None:
+    """Chat with the agent. Without a terminal, it reads one prompt a line."""
+    from forkcli.cli.common import launch
+    from forkcli.cli.work.chat import converse
+
+    path = to_resume(latest, resume)
+    launch.run(converse(flags, prompt, lambda runtime: runtime.resume(path) if path else runtime.new(), new=not path))

@@ -1,0 +1,43 @@
+"""`forkagent map`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from forkcli.cli.common import flags as shared
+from forkcli.cli.common.database import Url, require
+from forkcli.cli.common.flags import ModelFlags, with_model_flags
+from forkcli.protocol.errors import BadInputError
+
+
+@with_model_flags
+def map_items(
+    flags: ModelFlags,
+    template: Annotated[str, Argument(help="Each item's task, with {item} or {column}.")],
+    items: Annotated[Path, Option(metavar="FILE", help="Lines of text, JSON, JSON Lines or CSV; - is stdin.")],
+    then: Annotated[
+        list[str] | None, Option(metavar="TEMPLATE", help="A further stage, with {previous}; !COMMAND runs a command.")
+    ] = None,
+    session: Annotated[str | None, Option("--session", metavar="SESSION", help="Fork each item from its end.")] = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Gets a JSON line an item, in place of stdout.")] = None,
+    workspace: shared.Workspace = None,
+    check: shared.Check = None,
+    database: Url = None,
+    detach: Annotated[bool, Option("--detach", help="With --database: print the job's id, and do not wait.")] = False,
+    as_json: shared.Json = False,
+) -> None:
+    """Fork a child for each item of a file: here, or with --database on the workers that serve it."""
+    url = require(database) if database or detach else ""
+    if detach and out:
+        raise BadInputError("A detached job writes no file. Give --out later, to `forkagent jobs follow`.")
+    from forkcli.cli.common import launch
+    from forkcli.cli.work.map_items import MapInput, run_map
+
+    given = MapInput.read([template, *(then or [])], items, session, out, workspace, check)
+    if url:
+        from forkcli.cli.work import jobs
+
+        launch.run(jobs.submit(url, flags, given, session, detach=detach, as_json=as_json))
+    else:
+        launch.run(run_map(flags, given, session, as_json=as_json))

@@ -1,0 +1,31 @@
+"""`forkagent replay`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from forkcli.cli.common import flags as shared
+from forkcli.cli.common.flags import ModelFlags
+
+DEMO = "fork.json"
+
+
+def replay(
+    session: shared.Session = None,
+    speed: Annotated[float, Option(metavar="X", min=0.01, help="How many times faster.")] = 1.0,
+    instant: Annotated[bool, Option("--instant", help="Print it all at once.")] = False,
+    demo: Annotated[bool, Option("--demo", help="Play a shipped recording.")] = False,
+) -> None:
+    """Play a session as it happened. No model is called and no tool is run."""
+    import asyncio
+
+    from forkcli import config
+    from forkcli.cli.common.sessions import load
+    from forkcli.frontends.terminal.replay.player import play
+
+    path, saved = load(str(config.examples_folder() / DEMO) if demo else session)
+    if chosen := asyncio.run(play(saved.records, speed=speed, instant=instant)):
+        from forkcli.cli.common import launch
+        from forkcli.cli.work.fork import Point, fork_by_hand
+
+        launch.run(fork_by_hand(ModelFlags(), Point(path, *chosen), [], None, None, as_json=False))

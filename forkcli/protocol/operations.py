@@ -1,0 +1,208 @@
+"""All that a front end can ask of a session. Each operation, and each result, can be sent as JSON.
+
+One queue runs them in order. `Operation[R]` gives a result of type R.
+"""
+
+from typing import ClassVar, Generic, Literal, TypeVar
+
+from msgspec import Struct
+
+from forkcli.protocol.agent import Bill
+from forkcli.protocol.records import ForkOptions, Item, Mode, State, Usage, Value
+from forkcli.protocol.session import Session
+
+R = TypeVar("R")
+
+
+class Operation(Struct, Generic[R], frozen=True, tag=True, tag_field="op"):
+    # queued: the next one waits for it. beside: it starts in its turn, and the next does not wait.
+    # at once: it passes the queue, since what is running there may be waiting for it.
+    runs: ClassVar[Literal["queued", "beside", "at once"]] = "queued"
+
+
+class Outcome(Value, frozen=True):
+    """How the work ended. The usage and cost are those of every request since the last outcome."""
+
+    status: State
+    text: str
+    reason: str
+    session: str | None  # the path of its file
+    usage: Usage
+    cost_usd: float | None
+
+
+class Restoration(Value, frozen=True):
+    """What putting the files back would do. Carrying it out does that and no more."""
+
+    before: str
+    after: str
+    paths: tuple[str, ...]
+    spared: tuple[str, ...]  # they keep what the user wrote by hand, or something is in their way
+    warning: str
+
+
+# Starting and stopping work
+
+
+class Prompt(Operation[None], frozen=True):
+    """Start a turn, or steer the running one at its next step."""
+
+    text: str
+    attach: bool = True  # the files that it names with @
+
+
+class Continue(Operation[None], frozen=True):
+    """Take up the work that was cut off."""
+
+
+class StartMap(Operation[None], frozen=True):
+    items: tuple[Item, ...]
+    options: ForkOptions
+
+
+class EstimateMap(Operation[str], frozen=True):
+    """A sentence on what so many turns from here would cost. Empty if the price is unknown."""
+
+    turns: int
+
+
+class Preapprove(Operation[None], frozen=True):
+    """The user typed these commands, so they need no approval, after a resume either."""
+
+    commands: tuple[str, ...]
+
+
+class Wait(Operation[Outcome], frozen=True):
+    """Until no agent is live."""
+
+    runs = "beside"
+
+
+class Interrupt(Operation[None], frozen=True):
+    """Stop the turn and the children that it waits for; with `everything`, background ones too."""
+
+    runs = "at once"
+    everything: bool = False
+
+
+# Approvals
+
+
+class Answer(Operation[None], frozen=True):
+    """The first answer to a question counts."""
+
+    runs = "at once"
+    question: int
+    choice: Literal["yes", "always", "no"]
+    reason: str = ""
+    taken: tuple[str, ...] | None = None  # of a merge's proposals; None is those that were suggested
+
+
+class SetMode(Operation[None], frozen=True):
+    runs = "at once"
+    mode: Mode
+
+
+# Reaching into the tree
+
+
+class Tell(Operation[None], frozen=True):
+    """Steer a child, or revive it."""
+
+    agent: str
+    text: str
+
+
+class Kill(Operation[None], frozen=True):
+    runs = "at once"
+    agent: str
+
+
+class Fork(Operation[str], frozen=True):
+    """Start a background child from here, and give its id. `main` hears of it when it ends."""
+
+    prompt: str
+
+
+class Aside(Operation[str], frozen=True):
+    """Ask a throwaway fork. It reads the cache, and only its bill is saved."""
+
+    runs = "beside"
+    question: str
+
+
+class Shell(Operation[str], frozen=True):
+    """Run the user's own command. The model is told of it with the next prompt."""
+
+    runs = "beside"
+    command: str
+
+
+# Branches and files. A message is named by its id, and None is the start.
+
+
+class PlanRestoration(Operation[Restoration | None], frozen=True):
+    message: int | None
+
+
+class GoTo(Operation[None], frozen=True):
+    """Go on from another message: a rewind, or a move to another branch."""
+
+    message: int | None
+    files: Restoration | None = None
+
+
+class MergeBranch(Operation[str], frozen=True):
+    """Bring in the files and the conclusion of the branch that ends at this message."""
+
+    message: int
+
+
+class Diff(Operation[str], frozen=True):
+    """How the files have changed in this session."""
+
+
+# Settings
+
+
+class Compact(Operation[None], frozen=True):
+    instructions: str = ""
+
+
+class SetModel(Operation[None], frozen=True):
+    name: str
+
+
+class SetEffort(Operation[None], frozen=True):
+    level: str
+
+
+class SetRole(Operation[None], frozen=True):
+    name: str | None
+
+
+class Reload(Operation[None], frozen=True):
+    """Read notes, skills and tools again."""
+
+
+class Rename(Operation[None], frozen=True):
+    name: str
+
+
+class ListServers(Operation[list[str]], frozen=True):
+    """The state of each MCP server."""
+
+    runs = "at once"
+
+
+class WarmUp(Operation[None], frozen=True):
+    """Import what the first request needs, now that the screen is up."""
+
+    runs = "at once"
+
+
+def outcome_of(session: Session, bill: Bill, path: str | None) -> Outcome:
+    main = session.main
+    text = "\n\n".join(filter(None, [session.answer(main), main.last.partial]))
+    cost = None if bill.cost_usd is None else round(bill.cost_usd, 8)
+    return Outcome(main.status, text, main.last.reason, path, bill.usage, cost)

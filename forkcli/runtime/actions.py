@@ -1,0 +1,225 @@
+"""What each operation does to the kernel."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from forkcli.kernel.children.forks import BatchPlan
+from forkcli.kernel.kernel import Kernel
+from forkcli.kernel.tool import Call
+from forkcli.project.roles import load_role
+from forkcli.protocol import operations as ops
+from forkcli.protocol.agent import Agent, Bill
+from forkcli.protocol.blocks import Block, clean, text_block
+from forkcli.protocol.errors import BadInputError
+from forkcli.protocol.events import Note
+from forkcli.protocol.records import MAIN, USER, Exec, ForkOptions, Mail, Status, Usage, UserMap, now
+from forkcli.providers import local
+from forkcli.runtime import timeline
+from forkcli.runtime.attachments import attachments
+from forkcli.runtime.toolset import Toolset
+from forkcli.store import index, resume_options
+
+_STOPPED = "Stopped by the user."
+_ASIDE = "A side question from the user. Answer it from what you already know, and call no tool."
+_TASK_TOKENS, _ANSWER_TOKENS = 200, 500
+
+Handlers = dict[type, Callable[[Any], Awaitable[Any]]]
+
+
+class Actions:
+    def __init__(self, kernel: Kernel, toolset: Toolset) -> None:
+        self._kernel, self._journal, self._session = kernel, kernel.journal, kernel.journal.session
+        self._table, self._toolset = kernel.table, toolset
+        self._earlier_charges = len(self._session.charges)
+        kernel.machine.approvals.grant("bash", resume_options.recall(self._session.header.id).commands)
+
+    def handlers(self) -> Handlers:
+        return {
+            ops.Prompt: self.prompt,
+            ops.Continue: self.go_on,
+            ops.StartMap: self.start_map,
+            ops.EstimateMap: self.estimate_map,
+            ops.Preapprove: self.preapprove,
+            ops.Wait: self.wait,
+            ops.Interrupt: self.interrupt,
+            ops.Answer: self.answer,
+            ops.SetMode: self.set_mode,
+            ops.Tell: self.tell,
+            ops.Kill: self.kill,
+            ops.Fork: self.fork,
+            ops.Aside: self.aside,
+            ops.Shell: self.shell,
+            ops.PlanRestoration: self.plan_restoration,
+            ops.GoTo: self.go_to,
+            ops.MergeBranch: self.merge_branch,
+            ops.Diff: lambda _: timeline.diff(self._kernel),
+            ops.Compact: self.compact,
+            ops.SetModel: self.set_model,
+            ops.SetEffort: self.set_effort,
+            ops.SetRole: self.set_role,
+            ops.Rename: self.rename,
+        }
+
+    async def prompt(self, op: ops.Prompt) -> None:
+        if not op.text.strip():
+            raise BadInputError("The prompt is empty. Say what you want done.")
+        main, warnings, attached = self._session.main, list[str](), list[Block]()
+        if op.attach:
+            attached = await asyncio.to_thread(attachments, op.text, self._kernel.machine.folder, warnings.append)
+        for warning in warnings:
+            self._journal.warn(warning)
+        if main.live:
+            self._mail(main, op.text, attached)
+        else:
+            self._bring_up_to_date()
+            self._journal.say(main, "prompt", [text_block(op.text), *attached])
+            self._table.start(main)
+
+    async def go_on(self, _: ops.Continue) -> None:
+        session = self._session
+        if session.unfinished:
+            if (user_map := session.open_map) and not session.main.user_map:
+                failed = session.failed_items()
+                self._journal.emit(replace(user_map, time=now()))
+                for item in failed:
+                    self._journal.emit(Status(agent=item.id, status="interrupted", reason="It is tried again."))
+            self._table.start(session.main, resume=True)
+
+    async def start_map(self, op: ops.StartMap) -> None:
+        self.require_idle("start a map")
+        self._bring_up_to_date()
+        self._journal.emit(UserMap(id=f"map-{index.new_id()}", items=op.items, terms=op.options))
+        self._table.start(self._session.main)
+
+    async def estimate_map(self, op: ops.EstimateMap) -> str:
+        main, kernel = self._session.main, self._kernel
+        spec, context = kernel.routes.spec(main.setup.model), kernel.histories.of(main.head, main.setup).tokens
+        if not (turn := spec.cost(Usage(0, context, _TASK_TOKENS, _ANSWER_TOKENS))) or not op.turns:
+            return ""
+        dollars = op.turns * turn + (spec.cost_of_writing(context) or 0)
+        return (
+            f"about {context:,} tokens of context: about ${dollars:,.2f}, "
+            f"if each stage is one reply of {_ANSWER_TOKENS} tokens."
+        )
+
+    async def preapprove(self, op: ops.Preapprove) -> None:
+        if op.commands:
+            self._kernel.machine.approvals.grant("bash", op.commands)
+            known = resume_options.recall(self._session.header.id).commands
+            resume_options.remember(self._session.header.id, commands=tuple(dict.fromkeys(known + op.commands)))
+
+    async def wait(self, _: ops.Wait) -> ops.Outcome:
+        await self._table.settled()
+        session, bill, path = self._session, Bill(), self._journal.path
+        for charge in session.charges[self._earlier_charges :]:
+            bill.add(charge)
+        self._earlier_charges = len(session.charges)
+        return ops.outcome_of(session, bill, str(path) if path else None)
+
+    async def interrupt(self, op: ops.Interrupt) -> None:
+        main, process = self._session.main, self._table.processes.get(MAIN)
+        awaited = [
+            child
+            for child in main.uncollected.values()
+            if (child.start.call in main.started_calls or main.user_map) and not child.start.terms.background
+        ]
+        roots = main.children if op.everything else [*awaited, *(process.awaited if process else [])]
+        self._table.stop([main, *(each for root in roots for each in root.subtree())], "interrupted", _STOPPED)
+
+    async def answer(self, op: ops.Answer) -> None:
+        self._kernel.machine.approvals.answer(op.question, op.choice, op.reason, op.taken)
+
+    async def set_mode(self, op: ops.SetMode) -> None:
+        self._kernel.machine.approvals.mode = op.mode
+
+    async def tell(self, op: ops.Tell) -> None:
+        if not op.text.strip():
+            raise BadInputError("Say what to tell it: /tell ID TEXT.")
+        if op.agent == MAIN:
+            await self.prompt(ops.Prompt(op.text))
+        else:
+            self._mail(self._session.agent(op.agent), op.text)
+
+    async def kill(self, op: ops.Kill) -> None:
+        victim = self._session.agent(op.agent)
+        if not victim.live:
+            raise BadInputError(f"Agent {op.agent} has already ended: it is {victim.status}.")
+        self._table.stop(victim.subtree(), "killed" if victim.parent else "interrupted", "Killed by the user.")
+
+    async def fork(self, op: ops.Fork) -> str:
+        if not op.prompt.strip():
+            raise BadInputError("Say what the child is to do: /fork PROMPT.")
+        main, forks = self._session.main, self._kernel.forks
+        forks.admit(main, 1)
+        return forks.start_child(Call(main, ""), BatchPlan(ForkOptions(background=True)), "", clean(op.prompt)).id
+
+    async def aside(self, op: ops.Aside) -> str:
+        main = self._session.main
+        history = self._kernel.histories.of(main.head, main.setup).with_stubs("This call is still running.")
+        asked = history.plus("prompt", [text_block(f"{_ASIDE}\n\n{op.question}")])
+        reply = (await self._kernel.caller.ask(main, asked, "aside")).reply
+        return reply.text.strip() or "The model wanted a tool for this, so ask it in the conversation."
+
+    async def shell(self, op: ops.Shell) -> str:
+        commands, main = self._kernel.commands, self._session.main
+        done = await commands.execute(main, commands.command(main, ""), op.command, network=True)
+        output = done.output.rstrip() + (f"\n[The command {done.ending}.]" if done.code else "")
+        self._kernel.mailboxes.notify(main, f"The user ran `{op.command}`:\n{output}")
+        return output
+
+    async def plan_restoration(self, op: ops.PlanRestoration) -> ops.Restoration | None:
+        self.require_idle("put files back")
+        return await timeline.plan_restoration(self._kernel, self._session.message(op.message))
+
+    async def go_to(self, op: ops.GoTo) -> None:
+        self.require_idle("rewind")
+        await timeline.go_to(self._kernel, self._session.message(op.message), op.files)
+
+    async def merge_branch(self, op: ops.MergeBranch) -> str:
+        self.require_idle("merge")
+        tip = self._session.message(op.message)
+        assert tip
+        return await timeline.merge(self._kernel, tip)
+
+    async def compact(self, op: ops.Compact) -> None:
+        self.require_idle("compact")
+        main = self._session.main
+        self._kernel.tool_runner.close(main)
+        window = self._kernel.routes.spec(main.setup.model).context
+        if not await self._kernel.compactor.compact(main, op.instructions, window=window):
+            raise BadInputError("There is nothing to compact yet.")
+
+    async def set_model(self, op: ops.SetModel) -> None:
+        self.require_idle("change the model")
+        if local.is_local(op.name) and not (model := local.resolve(op.name)).fetched():
+            self._journal.emit(Note(text=f"Fetching {op.name}: {model.description}."))
+            await local.fetch(op.name)
+        self._toolset.choose(op.name, None)
+
+    async def set_effort(self, op: ops.SetEffort) -> None:
+        self.require_idle("change the effort")
+        self._toolset.choose(None, op.level)
+
+    async def set_role(self, op: ops.SetRole) -> None:
+        role = load_role(self._kernel.machine.folder, op.name, self._kernel.tools) if op.name else None
+        self._journal.emit(Exec(agent=MAIN, role=role.filled(self._session.main.variables) if role else None))
+
+    async def rename(self, op: ops.Rename) -> None:
+        self._journal.amend(name=clean(" ".join(op.name.split()))[:100])
+
+    def require_idle(self, action: str) -> None:
+        if self._table.processes:
+            raise BadInputError(f"Agents are running. Wait for them, or stop them with Ctrl-C, before you {action}.")
+
+    def _bring_up_to_date(self) -> None:
+        """Close `main`'s open calls and deliver its mail, so that the user's words come last."""
+        self._kernel.tool_runner.close(self._session.main)
+        self._kernel.mailboxes.deliver(self._session.main)
+
+    def _mail(self, agent: Agent, text: str, attached: Sequence[Block] = ()) -> None:
+        mailboxes = self._kernel.mailboxes
+        mail = Mail(id=mailboxes.next_id(), sender=USER, to=agent.id, text=clean(text), attached=tuple(attached))
+        mailboxes.tell(agent, mail, self._session.main.job)
