@@ -76,7 +76,7 @@ def check_files(desk, session):
             # A command that a crash cut off is not run again, so that child has no file.
             assert (file_of(child) in made) == (file_of(child) in child.last.files), story
             assert file_of(child) in made or was_cut_off(session, child), story
-        elif any(each.status in ("failed", "killed") or not each.merged for each in chain):
+        elif any(each.unmerged or not each.merged for each in chain):  # one killed as it lands is still merged
             assert file_of(child) not in made, story
 
 
