@@ -127,6 +127,8 @@ class ForkOptions(Value, frozen=True):
     check: str | None = None
     check_merged: str | None = None
     race: bool = False
+    merge: bool = True  # False keeps an isolated child's changes apart until someone asks for them
+    rival: bool = False  # it answers the user's /try, and its parent never hears of it
     stages: tuple[str, ...] = ()  # a map's templates
 
 

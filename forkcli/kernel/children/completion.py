@@ -156,7 +156,7 @@ class ChildCompletion:
             return _ended(status)
         if options.race and (lost := await self.races.claim(agent, status.check)):
             return lost
-        merging = agent.unmerged and not self._merged_as_batch(agent)
+        merging = agent.unmerged and options.merge and not self._merged_as_batch(agent)
         if merging and (rejection := await self.merges.merge_on_exit(agent, status.check)):
             return await self._rejected(agent, status, rejection)
         if options.race:
@@ -165,7 +165,8 @@ class ChildCompletion:
 
     async def merge_batch(self, parent: Agent, siblings: Sequence[Agent]) -> None:
         """Merge the children that were held back, to be checked or approved together."""
-        held = sorted((each for each in siblings if each.status == "done" and each.unmerged), key=lambda c: c.last.time)
+        ready = (each for each in siblings if each.status == "done" and each.unmerged and each.start.terms.merge)
+        held = sorted(ready, key=lambda c: c.last.time)
         if held:
             rejections = await self.merges.merge(parent, {child: child.last.check for child in held})
             for child, rejection in rejections.items():

@@ -1,0 +1,1 @@
+"""Reading saved sessions for what they did to the files."""
