@@ -139,9 +139,10 @@ def _convert(values: object, schema: type[T], path: Path, table: str) -> T:
 
 
 def _explain(error: str) -> str:
-    error = error.replace("Object contains unknown field", "there is no key")
+    """Reword one of msgspec's errors, and suggest the nearest key for one that it does not know."""
     keys = [key for table in ConfigSection.__subclasses__() for key in table.__struct_fields__]
-    unknown = re.match(r"there is no key `(.*?)`", error)
+    unknown = re.match(r"Object contains unknown field `(.*?)`", error)
+    error = error.replace("Object contains unknown field", "there is no key")
     close = difflib.get_close_matches(unknown[1], keys, n=1) if unknown and unknown[1] not in keys else []
     return f"{error}; the nearest is `{close[0]}`" if close else error
 

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from forkcli.protocol import wording
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import Block, text_of
 from forkcli.protocol.plain import printable
@@ -90,8 +89,8 @@ class Outline:
                     _set_result(call, block, number)
                 elif block["type"] == "thinking" and block["thinking"].strip():
                     parts.append(Thought(printable(block["thinking"])))
-                elif message.kind == "task" and block["type"] == "text":  # every child's starts with the same words
-                    parts.append(Text(printable(block["text"].removeprefix(wording.assignment(message.agent, "")))))
+                elif message.preamble and block is message.content[0] and block["type"] == "text":
+                    parts.append(Text(printable(block["text"][message.preamble :])))
                 else:
                     parts += _visible_parts([block])
             if parts:

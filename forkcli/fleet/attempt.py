@@ -35,12 +35,14 @@ class Attempt:
     def __init__(self, database: Database, runtime: Runtime, claim: Claim) -> None:
         self._database, self._runtime, self.claim = database, runtime, claim
         self._kernel: Kernel | None = None
-        self.stopped = ""  # why, once it has been told to
+        self.stop_reason = ""
+        self.cancelled = False  # the user stopped it, so no other worker is to go on with it
 
-    def stop(self, reason: str) -> None:
-        self.stopped = self.stopped or reason
+    def stop(self, reason: str, *, cancelled: bool = False) -> None:
+        if not self.stop_reason:
+            self.stop_reason, self.cancelled = reason, cancelled
         if kernel := self._kernel:
-            kernel.table.stop(kernel.journal.session.main.subtree(), "interrupted", self.stopped)
+            kernel.table.stop(kernel.journal.session.main.subtree(), "interrupted", self.stop_reason)
 
     async def run(self, context: JobContext, item: Item, stored: int, *, taken_over: bool) -> tuple[Status, str]:
         """How the item ended, and its answer. All its records are in the database by then."""
@@ -68,7 +70,7 @@ class Attempt:
             kernel = Kernel(journal, routes, context.machine, limits, attended=False, budget=budget, as_main=await_item)
             await self._runtime.install_tools(kernel)
             self._kernel = kernel
-            if not self.stopped:
+            if not self.stop_reason:
                 kernel.table.start(session.main)
             try:
                 await kernel.table.settled()

@@ -1,16 +1,16 @@
 """All that touches DBOS. It queues the items, hands each to one worker, and hands on those of a dead one.
 
-An item's workflow has no steps: its own records say where to go on. The names here are also in the SQL function
-`enqueue`. Importing this takes half a second, which submitting and following a job do without.
+An item's workflow has no DBOS steps, because its session records say where to go on. The SQL function `enqueue`
+repeats the names below. Importing DBOS takes half a second, so submitting and following a job avoid this module.
 """
 
 import asyncio
 import contextlib
 import logging
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 
-from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, _dbos, _serialization
+from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer
 from dbos import error as dbos_error
 from sqlalchemy.exc import SQLAlchemyError
 
@@ -20,22 +20,36 @@ MAX_SLOTS = 1000
 _APPLICATION, _VERSION, _SCHEMA = "forkagent", "1", "forkagent_dbos"
 _QUEUE, _WORKFLOW = "items", "item"
 _POLL_SECONDS = 0.25
-_CONNECTIONS = 5  # it holds some for as long as it runs
-_FROZEN_SECONDS = 5  # after which the server takes back the locks of a worker that stopped in a transaction
+_CONNECTIONS = 5  # DBOS keeps some of these busy for as long as it runs
+_FROZEN_SECONDS = 5  # PostgreSQL then ends the open transaction of a frozen worker, which frees its locks
 
 
 async def migrate(database: Database) -> None:
-    with _translated(database):
+    with _as_database_errors(database):
         await asyncio.to_thread(DBOS.migrate, database.address.with_password(), schema=_SCHEMA)
 
 
-async def workflows_of(database: Database, job: str) -> list[str]:
-    found = "SELECT workflow_uuid FROM forkagent_dbos.workflow_status WHERE starts_with(workflow_uuid, %s)"
-    return [row[0] for row in await database.rows(found, f"{job}-")]
+async def cancel(database: Database, workflows: list[str]) -> None:
+    await _with_client(database, lambda client: _in_batches(client.cancel_workflows, workflows))
 
 
-async def cancel(database: Database, workflows: Sequence[str], *, delete: bool = False) -> None:
-    def work() -> None:
+async def delete(database: Database, job: str) -> None:
+    """Delete all of a job's workflows, those from before a resume too."""
+
+    def work(client: DBOSClient) -> None:
+        found = client.list_workflows(workflow_id_prefix=f"{job}-", load_input=False, load_output=False)
+        _in_batches(client.delete_workflows, [each.workflow_id for each in found])
+
+    await _with_client(database, work)
+
+
+def _in_batches(action: Callable[[list[str]], None], workflows: list[str]) -> None:
+    for start in range(0, len(workflows), 5000):  # each id is a parameter, and a statement may have only so many
+        action(workflows[start : start + 5000])
+
+
+async def _with_client(database: Database, work: Callable[[DBOSClient], None]) -> None:
+    def run() -> None:
         client = DBOSClient(
             system_database_url=database.address.with_password(),
             dbos_system_schema=_SCHEMA,
@@ -44,13 +58,12 @@ async def cancel(database: Database, workflows: Sequence[str], *, delete: bool =
             retry_connection_errors=False,
         )
         try:
-            for start in range(0, len(workflows), 5000):  # each is a parameter of one statement
-                (client.delete_workflows if delete else client.cancel_workflows)(list(workflows[start : start + 5000]))
+            work(client)
         finally:
             client.destroy()
 
-    with _translated(database):
-        await asyncio.to_thread(work)
+    with _as_database_errors(database):
+        await asyncio.to_thread(run)
 
 
 class Engine:
@@ -78,7 +91,7 @@ class Engine:
             self._ending.discard(workflow)
             await serve(job, number, free)
 
-        with _translated(self._database):
+        with _as_database_errors(self._database):
             executor = DBOS(
                 config={
                     "name": _APPLICATION,
@@ -92,9 +105,9 @@ class Engine:
                     "log_level": "CRITICAL",
                 }
             )
-            self._limit(executor)
-            _refuse_pickles()
-            sys.setswitchinterval(0.0005)  # its threads wait for the interpreter after each of their many statements
+            self._limit_this_worker(executor)
+            sys.addaudithook(_refuse_pickled_code)
+            sys.setswitchinterval(0.0005)  # DBOS's threads wait for the GIL after each of their many SQL statements
             DBOS.listen_queues([_QUEUE])
             DBOS.launch()
             await DBOS.register_queue_async(_QUEUE, worker_concurrency=MAX_SLOTS, polling_interval_sec=_POLL_SECONDS)
@@ -104,8 +117,8 @@ class Engine:
             self.slots = 0
 
     async def recover(self, workers: list[str]) -> None:
-        """Queue their items again."""
-        with _translated(self._database):
+        """Queue the items of these dead workers again."""
+        with _as_database_errors(self._database):
             await DBOS.recover_workflows_async(workers)
         self._ask_for_more()
 
@@ -113,30 +126,32 @@ class Engine:
         if self.slots:
             DBOS.wake_queue(_QUEUE)
 
-    def _limit(self, executor: _dbos.DBOS) -> None:
-        """DBOS keeps one limit for all of a queue's workers. So that is set high, and the surplus counts as taken."""
+    def _limit_this_worker(self, executor: DBOS) -> None:
+        """Take no more than `slots` items at once. This is the only use of DBOS's private names.
+
+        `worker_concurrency` is stored with the queue and is the same for every worker, so DBOS has no public way to
+        give one worker fewer slots, or none while it drains. The queue's limit is therefore MAX_SLOTS, and this
+        worker reports the slots that it lacks as taken. tests/fleet/test_dbos.py fails if that stops working.
+        """
         active = executor._active_workflows_set
         running = active.count_for_queue
 
         def taken(queue_name: str) -> int:
-            # In this order, a workflow that ends meanwhile is never taken off twice.
+            # `running` is read first, so that a workflow which ends meanwhile is not subtracted twice.
             return running(queue_name) - sum(map(active.is_active, self._ending.copy())) + MAX_SLOTS - self.slots
 
         active.count_for_queue = taken  # type: ignore[method-assign]
 
 
-def _refuse_pickles() -> None:
-    """Whatever serializer it is given, DBOS unpickles a row that says it holds a pickle, which would run its code."""
-
-    def refuse(serialized_data: str) -> None:
-        raise TypeError("forkagent reads no pickles.")
-
-    _serialization.DBOSDefaultSerializer.deserialize = refuse  # type: ignore[method-assign]
+def _refuse_pickled_code(event: str, _: tuple[object, ...]) -> None:
+    """An audit hook. Whatever serializer it is given, DBOS unpickles a row that says it holds a pickle."""
+    if event == "pickle.find_class":  # a pickle's only way to reach a function
+        raise TypeError("forkagent runs no pickled code.")
 
 
 @contextlib.contextmanager
-def _translated(database: Database) -> Iterator[None]:
-    logging.getLogger("dbos").disabled = True  # its lines are tracebacks, for outages that we report ourselves
+def _as_database_errors(database: Database) -> Iterator[None]:
+    logging.getLogger("dbos").disabled = True  # it logs tracebacks for outages that we report ourselves
     try:
         yield
     except (SQLAlchemyError, dbos_error.DBOSException) as error:

@@ -144,7 +144,7 @@ async def delete(database: Database, job: str) -> None:
     from forkcli.fleet import engine
 
     await _require_ended(database, job, "delete")
-    await engine.cancel(database, await engine.workflows_of(database, job), delete=True)
+    await engine.delete(database, job)
     history = await database.value("DELETE FROM forkagent.jobs WHERE id = %s RETURNING history", job)
     await database.rows(
         "DELETE FROM forkagent.histories WHERE hash = %s "

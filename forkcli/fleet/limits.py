@@ -8,11 +8,11 @@ from dataclasses import replace
 
 from forkcli.config import Limits
 from forkcli.fleet.database import Database
-from forkcli.fleet.outbox import LOST, Claim, Outbox
+from forkcli.fleet.outbox import Claim, ClaimLostError, Outbox
 from forkcli.kernel.budget import Budget, RequestSize
 from forkcli.kernel.process_table import LimitError
 from forkcli.protocol.agent import Agent
-from forkcli.protocol.errors import ForkagentError, SaveError
+from forkcli.protocol.errors import ForkagentError
 from forkcli.protocol.records import MAIN
 from forkcli.protocol.session import Session
 from forkcli.providers.cache import Lease, PromptCache
@@ -60,7 +60,7 @@ class JobBudget(Budget):
             if verdict == "granted":
                 return float(amount)
             if verdict == "lost":
-                raise SaveError(LOST)
+                raise ClaimLostError
             if verdict == "spent":
                 raise LimitError(
                     f"The budget of ${self._limits.budget:g} (--budget; ${amount:.2f} spent) cannot pay for the "

@@ -18,6 +18,13 @@ from forkcli.protocol.session import Session
 LOST = "This worker no longer holds the item."
 
 
+class ClaimLostError(SaveError):
+    """Another worker has taken over the item, or it has ended."""
+
+    def __init__(self) -> None:
+        super().__init__(LOST)
+
+
 @dataclass(frozen=True)
 class Claim:
     """A worker's hold on an item. The database takes nothing from it once there is a later attempt."""
@@ -44,7 +51,7 @@ class Outbox:
         self._writer: asyncio.Task[None] | None = None
         self._next: asyncio.Event | None = None  # set when what now waits has been stored
         self._latest: asyncio.Event | None = None
-        self.failure = ""
+        self.failure: SaveError | None = None
 
     def append(self, lines: list[bytes]) -> None:
         name = str(self._claim.number)
@@ -68,7 +75,7 @@ class Outbox:
         if self._latest and not self.failure:
             await self._latest.wait()
         if self.failure:
-            raise SaveError(self.failure)
+            raise self.failure
 
     def rewrite(self, lines: list[bytes]) -> None:
         raise SaveError("An item's records cannot be rewritten.")
@@ -90,9 +97,9 @@ class Outbox:
             self._next = None
             try:
                 if not self.failure and not await self._store():
-                    self.failure = LOST
+                    self.failure = ClaimLostError()
             except (ForkagentError, OSError) as error:
-                self.failure = str(error)
+                self.failure = SaveError(str(error))
             stored.set()
         self._writer = None
 

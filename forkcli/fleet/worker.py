@@ -16,7 +16,7 @@ from forkcli.fleet.engine import Engine
 from forkcli.fleet.job import CANCELLED, HEARTBEAT_TIMEOUT, ITEM, storable
 from forkcli.fleet.job_cache import JobCache
 from forkcli.fleet.limits import FleetCache
-from forkcli.fleet.outbox import LOST, Claim
+from forkcli.fleet.outbox import LOST, Claim, ClaimLostError
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import ForkagentError
 from forkcli.protocol.records import Status
@@ -116,29 +116,29 @@ class Worker:
                 status, answer = await self._outcome(attempt, claimed[0])
             finally:
                 self._attempts.remove(attempt)
-            if status.status == "interrupted" and attempt.stopped != CANCELLED:
-                self._log(f"{job} item {number}: {attempt.stopped or LOST}")
+            if status.status == "interrupted" and not attempt.cancelled:
+                self._log(f"{job} item {number}: {attempt.stop_reason or LOST}")
                 continue
             free()  # the next item is fetched while this one's end is recorded
             await self._database.rows(
                 "SELECT forkagent.finish(%s, %s, %s, %s, %s, %s)",
                 *(job, number, attempt.claim.attempt, status.status, storable(status.reason), storable(answer)),
             )
-            self._log(f"{job} item {number}: {status.status}" + f": {status.reason}" * bool(status.reason))
+            self._log(f"{job} item {number}: {status.status}" + (f": {status.reason}" if status.reason else ""))
             return
 
     async def _outcome(self, attempt: Attempt, claimed: Any) -> tuple[Status, str]:
         name = str(attempt.claim.number)
         try:
             if claimed.cancelled:
-                attempt.stop(CANCELLED)
+                attempt.stop(CANCELLED, cancelled=True)
                 return Status(agent=name, status="interrupted", reason=CANCELLED), ""
             async with self._job_cache.use(attempt.claim.job, claimed.session) as context:
                 item = ITEM.decode(claimed.item)
                 return await attempt.run(context, item, claimed.records, taken_over=claimed.taken_over)
+        except ClaimLostError:
+            return Status(agent=name, status="interrupted", reason=LOST), ""
         except Exception as error:  # whatever it was, the item must end and the worker go on
-            if str(error) == LOST:
-                return Status(agent=name, status="interrupted", reason=LOST), ""
             cause = error if isinstance(error, ForkagentError | OSError) else f"This is a bug in forkagent: {error!r}"
             return Status(agent=name, status="failed", reason=clean(f"On the worker {self.name}: {cause}")), ""
 
@@ -156,8 +156,10 @@ class Worker:
         self._last_heartbeat = time.monotonic()
         cancelled = {Claim(row.job, row.number, row.attempt): row.cancelled for row in rows}
         for attempt in attempts:
-            if cancelled.get(attempt.claim, True):
-                attempt.stop(CANCELLED if attempt.claim in cancelled else LOST)
+            if attempt.claim not in cancelled:
+                attempt.stop(LOST)
+            elif cancelled[attempt.claim]:
+                attempt.stop(CANCELLED, cancelled=True)
 
     def _heartbeat_is_late(self) -> bool:
         return time.monotonic() - self._last_heartbeat > HEARTBEAT_TIMEOUT.total_seconds() / 2
@@ -166,8 +168,7 @@ class Worker:
         await self._job_cache.clear()
         if self._heartbeat_is_late() or time.monotonic() < self._reap_after:
             return
-        if dead := [
-            row[0] for row in await self._heartbeat_database.rows("SELECT * FROM forkagent.reap(%s)", HEARTBEAT_TIMEOUT)
-        ]:
+        rows = await self._heartbeat_database.rows("SELECT * FROM forkagent.reap(%s)", HEARTBEAT_TIMEOUT)
+        if dead := [row[0] for row in rows]:
             await self._engine.recover(dead)
             self._log(f"Queued again the items of {', '.join(dead)}, which has gone silent.")

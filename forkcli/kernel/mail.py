@@ -28,7 +28,8 @@ class Mailboxes:
             news.append(f"These children of yours have ended:\n{self._reports.result(agent, ended).content}")
         if news:
             collects, takes = tuple(child.id for child in ended), tuple(mail.id for mail in others)
-            self._journal.say(agent, "notice", map(text_block, news), collects=collects, takes=takes)
+            blocks, imported = map(text_block, news), any(mail.tells_of_import for mail in others)
+            self._journal.say(agent, "notice", blocks, collects=collects, takes=takes, tells_of_import=imported)
         for mail in typed:
             self._journal.say(agent, "prompt", [text_block(mail.text), *mail.attached], takes=(mail.id,))
         return bool(news or typed)
@@ -37,9 +38,10 @@ class Mailboxes:
         self._journal.emit(mail)
         self._table.revive(agent, job)
 
-    def notify(self, agent: Agent, text: str) -> None:
+    def notify(self, agent: Agent, text: str, *, tells_of_import: bool = False) -> None:
         """Leave a message for the agent's next step, without waking it."""
-        self._journal.emit(Mail(id=self.next_id(), sender=PROGRAM, to=agent.id, text=clean(text)))
+        mail = Mail(id=self.next_id(), sender=PROGRAM, to=agent.id, text=clean(text), tells_of_import=tells_of_import)
+        self._journal.emit(mail)
 
     def next_id(self) -> int:
         return next(reversed(self._session.mail), 0) + 1

@@ -160,6 +160,8 @@ class Message(Event, frozen=True, kw_only=True, tag="message"):
     keep_from: int | None = None  # the model sees no message before this one
     collects: tuple[str, ...] = ()  # the ended children that it reports
     takes: tuple[int, ...] = ()  # the mail that it delivers
+    preamble: int = 0  # in a child's first task: how many characters of fixed words come before the task itself
+    tells_of_import: bool = False  # a notice that delivers such mail
 
     @property
     def role(self) -> Literal["user", "assistant"]:
@@ -234,6 +236,7 @@ class Mail(Event, frozen=True, kw_only=True, tag="mail"):
     size: int | None = None
     close: bool = False
     attached: tuple[Block, ...] = ()  # the files and images that a typed prompt names
+    tells_of_import: bool = False  # it tells the model that the earlier messages came from another program
 
 
 class Arrival(Event, frozen=True, kw_only=True, tag="arrival"):

@@ -175,7 +175,7 @@ class Routes:
             raise
         # The engine shares prefixes by itself, and a stagger would only keep siblings out of one batch.
         spec = Spec(context=engine.context, max_output=engine.context // 4, price=FREE, min_cached=engine.context)
-        provider = _provider(transport, name, claude=False)
+        provider = _provider(transport, name, claude=False, embedded=True)
         return Route(name, spec, provider, Throttle(self._concurrency), (PromptCache(), PromptCache()), engine)
 
 
@@ -191,10 +191,10 @@ async def _transport(url: str | None, key: str | None, key_name: str, headers: d
     return Transport(url, key, key_name, headers)
 
 
-def _provider(transport: "Transport", model: str, claude: bool) -> Provider:
+def _provider(transport: "Transport", model: str, claude: bool, embedded: bool = False) -> Provider:
     from forkcli.providers.anthropic.provider import MessagesProvider
 
-    return MessagesProvider(transport, model, claude)
+    return MessagesProvider(transport, model, claude, embedded)
 
 
 def _over_preset(name: str, endpoint: Endpoint) -> Endpoint:

@@ -73,6 +73,7 @@ def branch(
                 keep_from=session.numbers.get(message.keep_from or 0),
                 collects=(),
                 takes=(),
+                preamble=0,  # it is now part of the history of `main`, and is shown whole
             )
         )
     return [*records, Snapshot(agent=MAIN, tree=tree, by=PROGRAM, branch=git_branch)] if tree else records

@@ -14,6 +14,7 @@ from forkcli.protocol.limits import MAX_AGENT_DEPTH
 from forkcli.protocol.records import MAIN, AgentStarted, Header, Message, Record, Switch
 from forkcli.protocol.session import Session
 from forkcli.store import validation
+from forkcli.store.upgrade import upgraded
 
 # Both end up in file names.
 _AGENT_ID = re.compile(rf"main|[0-9]{{1,9}}(\.[0-9]{{1,9}}){{0,{MAX_AGENT_DEPTH - 1}}}")
@@ -34,11 +35,11 @@ class Repairer:
                 if not validation.is_valid(record):
                     raise KeyError(record.time)
                 if isinstance(record, Message):
-                    self._keep(self._message(record))
+                    self._keep(upgraded(self._message(record)))
                 elif isinstance(record, AgentStarted):
                     self._keep(self._born(record))
                 elif not isinstance(record, Header):
-                    self._keep(record)
+                    self._keep(upgraded(record))
             except KeyError:
                 self.faults[f"an unusable {record.__struct_config__.tag} record"] = None
         self._agent(MAIN, "")

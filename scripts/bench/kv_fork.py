@@ -69,15 +69,15 @@ async def measure(url: str, key: str, children: int, lines: int) -> Figures:
 
     async with anthropic.AsyncAnthropic(base_url=url, api_key=key, max_retries=0, timeout=None) as client:
 
-        async def ask(messages: list[Json], max_tokens: int) -> anthropic.types.Usage:
+        async def ask(messages: list[Json], max_tokens: int, **extra: Any) -> anthropic.types.Usage:
             request: Any = {"model": "local", "system": tiny.SYSTEM, "tools": tiny.TOOLS, "messages": messages}
-            async with client.messages.stream(**request, max_tokens=max_tokens) as stream:
+            async with client.messages.stream(**request, max_tokens=max_tokens, extra_body=extra) as stream:
                 return (await stream.get_final_message()).usage
 
         first = await ask(parent, 1)
         started = time.perf_counter()
         assignments = [user(text_block(wording.assignment(str(n), task))) for n, task in enumerate(tasks, 1)]
-        usages = await asyncio.gather(*(ask([*handover, own], REPLY_TOKENS) for own in assignments))
+        usages = await asyncio.gather(*(ask([*handover, own], REPLY_TOKENS, new_child=True) for own in assignments))
         seconds = time.perf_counter() - started
         last = await ask([*forked, user(result_block("call", report))], 1)
     evaluated, written = sum(u.input_tokens for u in usages), sum(u.output_tokens for u in usages)

@@ -6,9 +6,8 @@ import subprocess
 import sys
 
 import pytest
-from dbos import _serialization
 
-from forkcli.fleet import engine, jobs, schema
+from forkcli.fleet import jobs, schema
 from forkcli.fleet.database import Address, DatabaseError
 from forkcli.fleet.job import Job
 from forkcli.protocol.errors import BadInputError
@@ -92,14 +91,6 @@ async def test_any_text_is_an_item_and_a_damaged_or_running_job_is_refused(desk,
         fleet.sql("UPDATE forkagent.jobs SET session = '../elsewhere'")
         with pytest.raises(BadInputError, match="damaged"):
             await Job.load(database, job)
-
-
-def test_a_row_that_says_it_is_a_pickle_is_not_read(monkeypatch):
-    reader = _serialization.DBOSDefaultSerializer
-    monkeypatch.setattr(reader, "deserialize", reader.deserialize)  # so that it is put back
-    engine._refuse_pickles()
-    with pytest.raises(TypeError, match="no pickles"):
-        _serialization.deserialize_args(reader.serialize({"args": (), "kwargs": {}}), reader.name(), reader)
 
 
 @pytest.mark.parametrize(

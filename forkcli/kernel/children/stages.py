@@ -27,11 +27,13 @@ class Stages:
                 return await self._run(agent, template[1:], values, previous)
             task = templates.fill(template, values)
         if any(not stage.startswith("!") for stage in start.terms.stages[: agent.stages_begun]):
-            text = wording.next_stage(task)
+            text, preamble = wording.next_stage(task), 0
         else:
             extras = [wording.role_notice(start.role) if start.role else "", self._completion.describe(agent)]
             text = "\n\n".join(filter(None, [wording.assignment(agent.id, task), *extras]))
-        self._journal.say(agent, "task", [text_block(text)], keep_from=None if agent.stages_begun else start.keep_from)
+            preamble = len(wording.assignment(agent.id, ""))
+        keep_from = None if agent.stages_begun else start.keep_from
+        self._journal.say(agent, "task", [text_block(text)], keep_from=keep_from, preamble=preamble)
         return None
 
     async def _run(self, agent: Agent, template: str, values: dict[str, str], previous: str) -> None:

@@ -18,13 +18,16 @@ class MessagesProvider:
     transport: Transport  # shared by the models of one server
     model: str
     is_claude: bool
+    is_embedded: bool = False
 
     def cache_points(self, history: History) -> list[History]:
         return breakpoints(history)
 
     async def stream(self, history: History, max_tokens: int, reply: Reply) -> None:
         markers = breakpoints(history) if self.is_claude else []
-        await self.transport.send(Body(history, markers, self.model, max_tokens), reply)
+        # The embedded engine saves the prefix of a child's first request for its siblings.
+        extra = {"new_child": True} if self.is_embedded and history.message and history.message.preamble else {}
+        await self.transport.send(Body(history, markers, self.model, max_tokens, **extra), reply)
         if not self.is_claude:
             # Other servers may repeat a call's id, or make one that Anthropic would refuse after a change of model.
             for call in calls_in(reply.content):

@@ -57,14 +57,13 @@ def breakpoints(history: History) -> list[History]:
 class Body:
     """It holds no copy of the history, so a thousand requests in flight share one."""
 
-    def __init__(self, history: History, markers: Collection[History], model: str, max_tokens: int) -> None:
+    def __init__(self, history: History, markers: Collection[History], model: str, max_tokens: int, **extra: object) -> None:
         self._history, self._markers = history, markers
         self.streams = max_tokens > 0  # with none, the request only renews the cache
         assert history.start
         self._opening = b'"messages":[' if history.start.encoded == b"{}" else b',"messages":['
-        self._ending = (
-            b"]," + msgspec.json.encode({"model": model, "max_tokens": max_tokens, "stream": self.streams})[1:]
-        )
+        settings = {"model": model, "max_tokens": max_tokens, "stream": self.streams, **extra}
+        self._ending = b"]," + msgspec.json.encode(settings)[1:]
 
     def __len__(self) -> int:
         joints = len(self._opening) + self._history.length - 2  # commas between messages; the root's closing brace goes

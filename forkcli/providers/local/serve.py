@@ -62,7 +62,7 @@ class Front:
             if not body.get("stream"):
                 raise LlamaError(400, "This engine only streams its replies.")
             chat = wire.to_chat(body)
-            return body["model"], chat, wire.sibling_of(chat)
+            return body["model"], chat, wire.sibling_of(chat) if body.get("new_child") else None
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise LlamaError(400, f"This is not a Messages request ({error!r}).") from error
 

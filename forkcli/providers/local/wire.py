@@ -28,13 +28,9 @@ def to_chat(request: Json) -> Json:
     return chat
 
 
-def sibling_of(chat: Json) -> Json | None:
-    """If this is a child's first request, one like those that its siblings will send."""
-    blank = wording.assignment("?", "?")
-    *shared, last = chat["messages"]
-    if last["role"] != "user" or not last["content"].startswith(blank.partition("?")[0]):
-        return None
-    return chat | {"messages": [*shared, {"role": "user", "content": blank}]}
+def sibling_of(chat: Json) -> Json:
+    """From a child's first request, one like those that its siblings will send."""
+    return chat | {"messages": [*chat["messages"][:-1], {"role": "user", "content": wording.assignment("?", "?")}]}
 
 
 def _reply(blocks: list[Block]) -> Json:

@@ -33,11 +33,11 @@ def user(block: Json) -> Json:
     return {"role": "user", "content": [block]}
 
 
-async def ask(engine: Engine, messages: list[Json], max_tokens: int = 200, key: str = "") -> Message:
+async def ask(engine: Engine, messages: list[Json], max_tokens: int = 200, key: str = "", **extra: Any) -> Message:
     request: Any = {"model": "local", "system": [text_block(tiny.SYSTEM)], "tools": tiny.TOOLS, "messages": messages}
     async with (
         anthropic.AsyncAnthropic(base_url=engine.url, api_key=key or engine.key, max_retries=0) as client,
-        client.messages.stream(**request, max_tokens=max_tokens) as stream,
+        client.messages.stream(**request, max_tokens=max_tokens, extra_body=extra) as stream,
     ):
         return await stream.get_final_message()
 
@@ -51,7 +51,7 @@ async def test_children_read_their_parents_prefix_and_so_does_the_parent(engine:
     history.append({"role": "assistant", "content": [call.to_dict()]})
     handover = [*history, user(result_block(call.id, wording.FORKED))]
     assignments = [user(text_block(wording.assignment(str(n), task))) for n, task in enumerate(tasks, 1)]
-    children = await asyncio.gather(*(ask(engine, [*handover, own]) for own in assignments))
+    children = await asyncio.gather(*(ask(engine, [*handover, own], new_child=True) for own in assignments))
     back = await ask(engine, [*history, user(result_block(call.id, "[]"))], max_tokens=1)
 
     expressions = [child.content[0].to_dict()["input"] for child in children]
