@@ -50,7 +50,7 @@ class Price(ConfigSection, frozen=True):
 
 
 class Endpoint(ConfigSection, frozen=True):
-    """A server that speaks Messages."""
+    """A server that speaks Anthropic's Messages API."""
 
     url: str = ""
     key_variable: str = ""
@@ -122,7 +122,7 @@ def _load(path: Path, schema: type[T]) -> T:
         values = tomllib.loads(path.read_text("utf-8-sig"))
         endpoints = values.get("endpoints")
         for name, table in endpoints.items() if isinstance(endpoints, dict) else ():
-            _convert(table, Endpoint, path, f"endpoints.{name}")  # the error for a whole table would not name it
+            _convert(table, Endpoint, path, f"endpoints.{name}")  # msgspec's error would not name the endpoint
         return _convert(values, schema, path, "")
     except (FileNotFoundError, NotADirectoryError):
         return schema()
@@ -148,7 +148,7 @@ def _explain(error: str) -> str:
 
 
 def has_anthropic_credentials() -> bool:
-    """Look where the SDK looks, without the seconds that it takes to import."""
+    """Look in the same places as the SDK, which takes seconds to import."""
     variables = ("API_KEY", "AUTH_TOKEN", "PROFILE", "FEDERATION_RULE_ID")
     if any(os.environ.get(f"ANTHROPIC_{name}") for name in variables):
         return True

@@ -42,7 +42,7 @@ class Rule:
         return cls(found[1], found[2])
 
     def covers(self, tool: str, subject: str | None) -> bool:
-        """A subject of None is one that no pattern can vouch for."""
+        """`subject` is the call's path, address or command. If it is None, only a rule with no pattern matches."""
         if not (fnmatchcase(tool, self.tool) or (tool in EDIT_TOOLS and self.tool in EDIT_TOOLS)):
             return False
         if self.pattern is None or subject is None:
@@ -51,7 +51,9 @@ class Rule:
             inside = self.pattern.startswith("/") == subject.startswith("/")
             return inside and bool(re.fullmatch(_path_pattern(self.pattern.removeprefix("./")), subject))
         pattern = ".*".join(map(re.escape, self.pattern.removesuffix(" *").split("*")))
-        return bool(re.fullmatch(pattern + "( .*)?" * self.pattern.endswith(" *"), subject, re.DOTALL))
+        if self.pattern.endswith(" *"):  # `pytest *` also covers a bare `pytest`
+            pattern += "( .*)?"
+        return bool(re.fullmatch(pattern, subject, re.DOTALL))
 
 
 def allowed(rules: Collection[Rule], tool: str, subject: str) -> bool:
@@ -67,6 +69,7 @@ def name_of(path: Path, folder: Path) -> str:
 
 
 def is_routine(name: str) -> bool:
+    """Whether "accept edits" covers a write to this path."""
     return not name.startswith("/") and _GUARDED.isdisjoint(name.lower().split("/"))
 
 

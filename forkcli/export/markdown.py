@@ -23,7 +23,8 @@ def render(outline: Outline) -> str:
         for entry in outline.entries(agent):
             pieces += _entry(entry)
         if agent.status != "done":
-            pieces += [_fenced(printable(agent.last.partial))] * bool(agent.last.partial)
+            if agent.last.partial:
+                pieces.append(_fenced(printable(agent.last.partial)))
             pieces.append(f"**{agent.status.capitalize()}.** {_escaped(agent.last.reason)}".strip())
     return "\n\n".join(pieces) + "\n"
 
@@ -57,21 +58,24 @@ def _part(part: Part, *, prose: bool) -> Iterator[str]:
         case Call():
             yield f"**Call: {_escaped(part.name)}**"
             lines = [name + (":\n" if "\n" in value else ": ") + value for name, value in part.arguments]
-            yield from [_fenced("\n".join(lines))] * bool(lines)
+            if lines:
+                yield _fenced("\n".join(lines))
             yield from _started(part.children)
             outcome = "No result" if part.result is None else "Error" if part.error else "Result"
-            yield f"{outcome}{f' (message {part.n})' * bool(part.n)}{':' if part.result else '.'}"
+            number = f" (message {part.n})" if part.n else ""
+            yield f"{outcome}{number}{':' if part.result else '.'}"
             for shown in part.result or ():
                 yield from _part(shown, prose=False)
-            yield from [_fenced(part.diff, "diff")] * bool(part.diff)
+            if part.diff:
+                yield _fenced(part.diff, "diff")
 
 
 def _started(children: list[str]) -> list[str]:
-    return [f"Started: {', '.join(f'agent {name}' for name in children)}."] * bool(children)
+    return [f"Started: {', '.join(f'agent {name}' for name in children)}."] if children else []
 
 
 def _is_safe_unfenced(text: str) -> bool:
-    """Not if a viewer would run its HTML or fetch its images, or if an open fence would swallow what follows."""
+    """False if a viewer would run its HTML or fetch its images, or if an open fence would swallow what follows."""
     if not any(sign in text for sign in ("<", "![", "](", "]:", "```", "~~~")):
         return True
     blocks = _PARSER.parse(f"{text}\n\nend")

@@ -47,11 +47,11 @@ class Entry(Struct, omit_defaults=True):
     kind: Kind
     time: float
     parts: list[Part]
-    children: list[str] = []  # started after it by no call that is shown
+    children: list[str] = []  # those started after this message, where no call shown here started them
 
 
 class Outline:
-    """The root has its whole path. Its descendants have only what they added to theirs."""
+    """The root agent is shown with its whole history, and each descendant with only its own messages."""
 
     def __init__(self, session: Session, records: Sequence[Record], root: Agent) -> None:
         self.session, self.root = session, root
@@ -116,7 +116,7 @@ class Outline:
         call = Call(printable(block["name"]), arguments, children=[c.id for c in siblings if unplaced.pop(c.id, None)])
         if end := self._ends.get((reply.agent, block["id"])):
             call.diff = printable(end.diff)
-            _set_result(call, end.result, 0)  # the round may have been cut off before its message
+            _set_result(call, end.result, 0)  # the session may end before the message of results
         return call
 
 

@@ -1,4 +1,4 @@
-"""A session as one web page. It is data and a script that draws it, so a child costs nothing until it is opened."""
+"""A session as one web page. It holds data and a script, which draws a child only when it is opened."""
 
 import base64
 import hashlib

@@ -21,7 +21,7 @@ def spans(session: Session, records: Sequence[Record], agents: Collection[str]) 
     """In seconds of work: stretches in which none of the agents was alive take no time."""
     found = {agent: own for agent, own in _wall_clock_spans(session, records).items() if agent in agents}
     starts: list[float] = []
-    idle: list[float] = []  # before each stretch
+    idle: list[float] = []  # the total idle time before each of `starts`
     reached = 0.0
     for span in sorted((span for own in found.values() for span in own), key=lambda span: span.start):
         if span.start > reached or not starts:
@@ -39,7 +39,7 @@ def _wall_clock_spans(session: Session, records: Sequence[Record]) -> dict[str, 
     found: defaultdict[str, list[Span]] = defaultdict(list)
     alive: dict[str, float] = {}
     latest: dict[str, float] = {}  # each agent's last sign of life
-    began: dict[tuple[str, str], float] = {}  # the calls that are work, where the others are waiting
+    began: dict[tuple[str, str], float] = {}  # when each call began, but for those that only wait for other agents
 
     def add(agent: str, kind: Literal["alive", "model", "tool"], start: float, end: float) -> None:
         found[agent].append(Span(kind, min(start, end), end))

@@ -22,7 +22,7 @@ from forkcli.store.journal import Journal
 
 @dataclass
 class JobContext:
-    """What a worker has set up for one job, and its items share."""
+    """What a worker has set up for one job. All of the job's items on that worker share it."""
 
     job: Job
     name: str  # of the items' sessions on this machine
@@ -56,14 +56,14 @@ class Attempt:
         self._runtime.routes.check(agent.setup.model)
 
         async def await_item() -> Status:
-            """A local `main` also only waits, so mail to it wakes no model and a deadlock is seen."""
+            """Stands in for `main`. It only waits, as in a local map, so mail to it calls no model."""
             kernel.table.start(agent, resume=True)
             while agent.live:
                 await kernel.table.sleep(session.main, session.main)
-            return Status(agent=MAIN, status="interrupted")  # one that was done would be revived to collect the item
+            return Status(agent=MAIN, status="interrupted")  # `done` would have it revived to collect the item
 
         with contextlib.closing(Outbox(self._database, context.transfer, claim, session, stored)) as outbox:
-            if not stored:  # the kernel takes what is live for the remains of a crash
+            if not stored:  # a new item is `queued`, which the kernel would treat as left by a crash
                 agent.last = Status(agent=name, status="interrupted")
             budget = JobBudget(session, limits, self._database, claim, outbox, context.lease_lock)
             journal, routes = Journal(outbox, session), self._runtime.routes
@@ -81,7 +81,7 @@ class Attempt:
         return agent.last, session.answer(agent)
 
     def _refuse_what_cannot_run(self, context: JobContext) -> None:
-        """Before any model is paid for an item that would fail at its first command."""
+        """Fail before any model is paid for, if the item needs commands and this worker runs none."""
         terms, refusal = context.job.plan.terms, context.machine.approvals.no_commands
         if refusal and (terms.check or any(stage.startswith("!") for stage in terms.stages)):
             raise ForkagentError(refusal)

@@ -1,4 +1,4 @@
-"""The connection to PostgreSQL. Every statement is a transaction of its own, and is sent again if the link breaks."""
+"""The connection to PostgreSQL. Each statement is its own transaction, and is retried if the connection breaks."""
 
 import asyncio
 import contextlib

@@ -37,7 +37,7 @@ _NO_WORKER = "No worker is running, so the job waits. Start one with `forkagent 
 
 
 class DeferredFile:
-    """A journal's sink that writes no file until the job has ended, or `run -c` would run its items a second time."""
+    """A journal's sink that writes its file only once the job has ended, so `run -c` cannot run the items again."""
 
     is_open = True
 
@@ -55,10 +55,10 @@ class DeferredFile:
         self.lines[0] = line
 
     async def drain(self) -> None:
-        """Nothing is on its way anywhere."""
+        """The lines are in memory, so there is nothing to wait for."""
 
     def close(self) -> None:
-        """A session that is there already may have been continued, so it stays."""
+        """Never overwrite a file from an earlier fetch: the user may have continued that session."""
         if not self.path.exists():
             (file := SessionFile(self.path)).rewrite(self.lines)
             file.close()
@@ -74,7 +74,7 @@ class Follower:
             journal.emit(record)
         self._order = UserMap(id=job.call, items=tuple(items), terms=job.plan.terms, time=header.time)
         self._transfer = SnapshotTransfer(database, runtime.machine.snapshots, job.id, job.plan.tree, job.session)
-        self._named_trees = {job.plan.tree: None}  # in order, as the others rest on the first
+        self._named_trees = {job.plan.tree: None}  # the job's own comes first, as the items' packs build on it
         self._importers: list[ItemImporter] = []
         self._ended: dict[int, str] = {}
         self._failed = 0
@@ -87,7 +87,7 @@ class Follower:
 
     @classmethod
     async def of(cls, database: Database, runtime: Runtime, name: str, *, wait: bool) -> Self:
-        """Without `wait`, it takes what there is now."""
+        """Without `wait`, it reads the records that exist now and does not wait for the job to end."""
         job = await Job.load(database, name)
         rows = await database.rows("SELECT item FROM forkagent.items WHERE job = %s ORDER BY number", name)
         return cls(database, runtime, job, [ITEM.decode(row.item) for row in rows], wait=wait)
@@ -122,7 +122,7 @@ class Follower:
             self._journal.warn(_NO_WORKER)
 
     async def _catch_up(self) -> None:
-        # Transactions commit out of order, so the next look starts from the oldest that is still open.
+        # Transactions commit out of order, so the next poll starts from the oldest that is still open.
         cursor = await self._database.value("SELECT pg_snapshot_xmin(pg_current_snapshot())::text")
         changed = await self._database.rows(
             "SELECT number, records, status, reason, extract(epoch FROM ended)::float8 AS ended FROM forkagent.items "
@@ -160,14 +160,14 @@ class Follower:
                 self._end(row)
 
     def _start_items_up_to(self, number: int, time: float = 0) -> None:
-        """Children are born in the items' order, though workers begin them in any."""
+        """Children start in the items' order, whatever order the workers began them in."""
         while (born := len(self._importers)) < number:
             start_record = self.job.start_record(self.chat.session.main, born + 1, self._order.items[born])
             self._journal.emit(replace(start_record, time=time or now()))
             self._importers.append(ItemImporter(self._journal, born + 1))
 
     def _end(self, row: Any) -> None:
-        """The row has the last word: an item may have been cancelled or refused with no record of that."""
+        """The status in the `items` table wins: an item can be cancelled or refused without writing a record."""
         self._start_items_up_to(row.number, row.ended)
         item = self.chat.session.agents[str(row.number)]
         for agent in item.subtree():

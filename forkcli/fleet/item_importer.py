@@ -1,4 +1,4 @@
-"""Each item was a session of its own on its worker. Here its records join the job's, under ids that are free there."""
+"""Copy one item's records into the job's session. Each worker numbered them alone, so they get new ids."""
 
 import re
 from collections.abc import Iterable
@@ -25,7 +25,7 @@ class ItemImporter:
     def __init__(self, journal: Journal, number: int) -> None:
         self._journal, self._session = journal, journal.session
         self._own = re.compile(rf"{number}(\.[0-9]{{1,9}})*")
-        self._messages: dict[int, int] = {}  # those of the shared history are not here, and keep their ids
+        self._messages: dict[int, int] = {}  # old id to new; messages of the shared history keep theirs
         self._mail: dict[int, int] = {}
         self.count = 0
 

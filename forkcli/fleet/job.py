@@ -18,7 +18,7 @@ from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.records import MAIN, AgentStarted, ForkOptions, Header, Item, Record, Snapshot, Value
 from forkcli.store.repair import Repairer
 
-HEARTBEAT_TIMEOUT = timedelta(seconds=6)  # after which a worker counts as dead
+HEARTBEAT_TIMEOUT = timedelta(seconds=6)  # a worker with no heartbeat for this long counts as dead
 CANCELLED = "The job was cancelled."
 RECORD = msgspec.json.Decoder(Record)
 ITEM = msgspec.json.Decoder(Item)
@@ -90,7 +90,7 @@ class Job:
 
 
 def hash_of(history: list[Record]) -> str:
-    """Of what was said and not of when, so that jobs forked from one place share a row."""
+    """Times are left out, so that jobs forked from the same history share one row."""
     return hashlib.sha256(msgspec.json.encode([replace(record, time=0.0) for record in history])).hexdigest()
 
 

@@ -25,7 +25,7 @@ IDLE_SECONDS = 60.0
 class JobCache:
     def __init__(self, database: Database, runtime: Runtime) -> None:
         self._database, self._runtime = database, runtime
-        self._contexts: dict[str, JobContext] = {}  # by the job's session, as a resume may change its limits
+        self._contexts: dict[str, JobContext] = {}  # by session id: a resumed job has a new one, and new limits
         self._users: Counter[str] = Counter()
         self._last_used: dict[str, float] = {}
         self._making = asyncio.Lock()
@@ -59,11 +59,11 @@ class JobCache:
         return JobContext(job, name, machine, transfer)
 
     def _machine_for_copies(self, subfolder: str) -> Machine:
-        """Copies stand in the place of the worker's own project, and borrow its ignored folders, such as .venv."""
+        """Isolated items see their files at the path of the worker's project, with its ignored folders (.venv)."""
         machine = self._machine_at(self._runtime.machine.project.root, subfolder)
         try:
-            machine.project.snapshot()  # which is how it learns what is ignored
-        except WorkspaceError:  # a home folder, say
+            machine.project.snapshot()  # taking a snapshot finds the ignored folders
+        except WorkspaceError:  # the worker was started in a folder that cannot be snapshotted, such as a home
             machine.project.close()
             (empty := config.data_folder() / "no-project").mkdir(parents=True, exist_ok=True)
             return self._machine_at(empty, subfolder)

@@ -105,7 +105,7 @@ async def workers(database: Database) -> list[Any]:
 
 
 async def cancel(database: Database, job: str) -> None:
-    """End the items that no live worker holds. A worker ends its own at its next beat, and saves their bills."""
+    """End the items that no live worker holds. A worker ends its own at its next heartbeat, and saves their costs."""
     from forkcli.fleet import engine
 
     await database.rows("UPDATE forkagent.jobs SET cancelled = true WHERE id = %s", job)

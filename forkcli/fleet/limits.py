@@ -1,4 +1,4 @@
-"""What holds across all workers: a job's budget, its calls at once, and the one write of its shared history."""
+"""Limits that hold across all workers: a job's budget, its concurrency, and one cache write of its history."""
 
 import asyncio
 import contextlib
@@ -22,7 +22,7 @@ _POLL_SECONDS = 0.05
 
 
 class JobBudget(Budget):
-    """After the item's own accounts, a request leases its place and its money from the job."""
+    """A request must fit the item's own limits, and then lease a slot and a share of the budget from the job."""
 
     def __init__(
         self,
@@ -33,7 +33,7 @@ class JobBudget(Budget):
         outbox: Outbox,
         lease_lock: asyncio.Lock,
     ) -> None:
-        """A worker's requests for one job wait in one `line`, so that only the first of them polls."""
+        """A worker's requests for one job queue on `lease_lock`, so that only one polls the database."""
         super().__init__(session, limits)
         self._database, self._claim, self._outbox, self._lease_lock = database, claim, outbox, lease_lock
 
@@ -42,7 +42,7 @@ class JobBudget(Budget):
         async with super().reserve(agent, need) as ceiling:
             ticket, need = os.urandom(8).hex(), replace(need, max_tokens=ceiling)
             try:
-                # A cache refresh takes no place and does not queue, for it cannot be late.
+                # A cache refresh (no output) takes no slot and skips the lock, as it must not be late.
                 async with self._lease_lock if ceiling else contextlib.nullcontext():
                     share = await self._lease(ticket, need)
                 yield need.tokens_for(share)
@@ -70,7 +70,7 @@ class JobBudget(Budget):
 
 
 class FleetCache(PromptCache):
-    """The request that would write a shared history for this worker first asks whether another worker has."""
+    """Before a request writes the shared history to the prompt cache, it asks whether another worker has."""
 
     def __init__(self, database: Database, worker: str) -> None:
         super().__init__()
@@ -98,12 +98,12 @@ class FleetCache(PromptCache):
         return await super().admit(prefixes)
 
     def _report(self, prefix: History, ticket: str) -> None:
-        """End this worker's turn. If it wrote nothing, the entry has lapsed at once, and another worker writes it."""
+        """Tell the other workers how long the prefix stays cached. At 0 seconds, one of them writes it instead."""
         warm = self.longest_warm([prefix])
         seconds = warm[1] - asyncio.get_running_loop().time() if warm else 0.0
 
         async def report() -> None:
-            with contextlib.suppress(ForkagentError):  # the turn also lapses by itself
+            with contextlib.suppress(ForkagentError):  # the right to write also expires by itself
                 await self._database.rows(
                     "UPDATE forkagent.prefixes SET writer = NULL, until = now() + make_interval(secs => %s) "
                     "WHERE digest = %s AND ticket = %s",

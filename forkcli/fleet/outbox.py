@@ -27,7 +27,7 @@ class ClaimLostError(SaveError):
 
 @dataclass(frozen=True)
 class Claim:
-    """A worker's hold on an item. The database takes nothing from it once there is a later attempt."""
+    """A worker's hold on an item. The database refuses its writes once there is a later attempt."""
 
     job: str
     number: int
@@ -35,7 +35,7 @@ class Claim:
 
 
 class Outbox:
-    """A journal's sink. What is appended between two awaits is stored together, so a bill never lacks its reply."""
+    """A journal's sink. What is appended between two awaits is stored together, so a reply and its charge are too."""
 
     is_open = True
     path = Path("the database")
@@ -61,13 +61,13 @@ class Outbox:
                 continue  # `main` is only a stand-in here
             if isinstance(record, Snapshot):
                 self._new_trees.append(record.tree)
-                if record.agent == name:  # so its merge into that stand-in does not count
+                if record.agent == name:  # hide its merge into that stand-in, as the follower makes the real one
                     line = msgspec.json.encode(replace(record, base=""))
             self._lines.append((line.decode(), self._session.agents[name].stages_begun))
             self._start()
 
     def release(self, lease: str) -> None:
-        """Give a lease back along with the bill for its call."""
+        """Free a lease in the same statement that stores its request's charge."""
         self._released.append(lease)
         self._start()
 

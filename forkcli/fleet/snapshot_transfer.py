@@ -1,4 +1,4 @@
-"""Snapshots travel through the database as git packs. An item's holds only what differs from the job's own."""
+"""Snapshots travel through the database as git packs. An item's pack holds only its changes."""
 
 import os
 
@@ -22,7 +22,7 @@ def pack(snapshots: Snapshots, tree: str, base: str = "") -> bytes:
 
 
 class SnapshotTransfer:
-    """One job's trees on this machine. `keeper` is the session that they are pinned for."""
+    """Sends and fetches one job's git trees. Fetched ones are kept for as long as `session` is."""
 
     def __init__(self, database: Database, snapshots: Snapshots, job: str, base: str, session: str) -> None:
         self._database, self._snapshots = database, snapshots

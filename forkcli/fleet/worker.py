@@ -1,4 +1,4 @@
-"""A worker: it serves the items that DBOS hands it, says every second that it lives, and watches the others."""
+"""A worker: it runs the items that DBOS hands it, sends a heartbeat, and requeues the items of dead workers."""
 
 import asyncio
 import contextlib
@@ -36,7 +36,7 @@ class Worker:
         self._database, self._runtime, self._slots, self._log = database, runtime, slots, log
         self._heartbeat_database = Database(
             database.address
-        )  # a connection of its own, so that no beat waits behind a large write
+        )  # a connection of its own, so that no heartbeat waits behind a large write
         self._engine = Engine(database, self.name, slots)
         self._job_cache = JobCache(database, runtime)
         self._holding: dict[tuple[str, int], asyncio.Task[None]] = {}
@@ -69,7 +69,7 @@ class Worker:
                     await self._shut_down()
 
     async def _warm_up(self) -> None:
-        """Set up the client before the first beat: it holds the loop for a while, and no item should wait for it."""
+        """Set up the client before the first heartbeat, as doing so blocks the event loop for a while."""
         await import_sdk()
         if not local.is_local(model := self._runtime.settings.model or config.DEFAULT_MODEL):
             with contextlib.suppress(ForkagentError):  # jobs may never name that model
@@ -87,7 +87,7 @@ class Worker:
         self._engine.slots, self._stopping = 0, True
         for attempt in self._attempts:
             attempt.stop(_WORKER_STOPPED)
-        with contextlib.suppress(TimeoutError, DatabaseError):  # then its silence says the same
+        with contextlib.suppress(TimeoutError, DatabaseError):  # the missing heartbeat then tells the others
             async with asyncio.timeout(_SHUTDOWN_SECONDS):
                 if self._holding:
                     await asyncio.wait(self._holding.values())
@@ -149,9 +149,9 @@ class Worker:
             await asyncio.sleep(HEARTBEAT_SECONDS)
 
     async def _heartbeat(self) -> None:
-        attempts = list(self._attempts)  # those claimed after the question are not in its answer
+        attempts = list(self._attempts)  # items claimed while the query runs are not in its result
         rows = await self._heartbeat_database.rows("SELECT * FROM forkagent.beat(%s, %s)", self.name, self._slots)
-        if self._heartbeat_is_late():  # the others may have been too, so they get time to come back
+        if self._heartbeat_is_late():  # the database may have been away, so give the other workers time to return
             self._reap_after = time.monotonic() + HEARTBEAT_TIMEOUT.total_seconds()
         self._last_heartbeat = time.monotonic()
         cancelled = {Claim(row.job, row.number, row.attempt): row.cancelled for row in rows}

@@ -39,12 +39,12 @@ def guard_keys(names: Iterable[str]) -> None:
 
 
 def inherited() -> dict[str, str]:
-    """Ours, less the keys to models and to jobs."""
+    """This process's environment, without API keys or the URL of the jobs database."""
     return {name: value for name, value in os.environ.items() if not _is_key(name)}
 
 
 def for_commands() -> dict[str, str]:
-    """With nothing that would wait for a person."""
+    """With pagers, editors and prompts turned off, as nobody is there to answer them."""
     return inherited() | _NON_INTERACTIVE
 
 

@@ -1,4 +1,4 @@
-"""What a confined command sees: layers over a read-only machine, of which the deepest at a path decides."""
+"""What a confined command sees: mounts over a read-only machine. For any file, the longest matching path wins."""
 
 import contextlib
 import os
@@ -82,14 +82,14 @@ def layers(policy: Policy) -> list[Layer]:
 
 
 def _may_uncover(rule: _Rule, above: _Rule) -> bool:
-    """Never inside a mount, where the user's own file would take the place of the copy's."""
+    """Whether to show a path in a hidden folder. Never in a mount: the user's file would replace the copy's."""
     return above.rank == _Rank.PRIVATE or (above.rank == _Rank.SECRET and rule.rank == _Rank.NAMED)
 
 
 def _cover(rule: _Rule, above: _Rule) -> list[Cover]:
     if not isinstance(above.shows, Mount):  # hidden already, but a home folder has to exist
         return [Cover(rule.path, folder=True)] if rule.rank == _Rank.PRIVATE and rule.path.is_dir() else []
-    # To cover what is missing from a copy would create it there.
+    # Only cover what exists: mounting over a missing path would create it in the child's copy.
     there = above.shows.source / rule.path.relative_to(above.path)
     return [Cover(rule.path, there.is_dir())] if os.access(there, os.F_OK) and not there.is_symlink() else []
 
@@ -106,7 +106,7 @@ def _rules(policy: Policy) -> Iterator[_Rule]:
     secrets += (home / name for home in homes for name in _CREDENTIALS)
     projects = [path for path in (policy.folder, *policy.folder.parents) if any(map(path.is_relative_to, targets))]
     tools = {path: _real(path) for path in toolchains.find(homes, projects, private)}
-    # A folder such as ~ on PATH is no toolchain, and what lies in no hidden folder shows anyway.
+    # A folder such as ~ on PATH is not a toolchain, and one outside the hidden folders is visible already.
     tools = {path: real for path, real in tools.items() if real not in private}
     hidden_tools = {real for real in tools.values() if not private.isdisjoint(real.parents)}
     yield from (_Rule(_Rank.TOOLCHAIN, path, Mount(path, path)) for path in hidden_tools)
@@ -119,14 +119,14 @@ def _rules(policy: Policy) -> Iterator[_Rule]:
     yield from (_Rule(_Rank.SECRET, _real(path)) for path in secrets if os.access(path, os.F_OK))
 
     for mount in policy.mounts:
-        if mount.target.is_relative_to(data):  # its cover is at its real path
+        if mount.target.is_relative_to(data):  # the data folder is hidden at its real path, so mount there
             mount = replace(mount, target=_real(data) / mount.target.relative_to(data))
         if os.access(mount.source, os.F_OK):
             yield _Rule(_Rank.MOUNT, mount.target, mount)
 
 
 def _homes() -> list[Path]:
-    """A service account's may be / or /bin, which no command can do without."""
+    """The home folders to hide. A service account's may be / or /bin, which must stay visible."""
     names = [os.environ.get("HOME", "")]
     with contextlib.suppress(KeyError):
         names.append(pwd.getpwuid(os.getuid()).pw_dir)

@@ -80,7 +80,7 @@ def program() -> bytes:
 
 @contextlib.contextmanager
 def descriptor() -> Iterator[int]:
-    """One from which the program can be read once."""
+    """A file descriptor from which bubblewrap can read the filter, once."""
     reading, writing = os.pipe()
     with os.fdopen(reading, "rb"):
         with os.fdopen(writing, "wb") as pipe:

@@ -1,4 +1,4 @@
-"""Run a command so that it always comes back: no terminal, bounded output, and its whole process group stopped."""
+"""Run a command so that it always ends: no terminal, bounded output, and its whole process group stopped."""
 
 import asyncio
 import codecs
@@ -29,7 +29,7 @@ class Completed:
 
 
 class Output:
-    """Holds the start and the end. What is too long to show goes whole to a file."""
+    """A command's output. If it is too long to show, its start and end are kept and all of it goes to a file."""
 
     def __init__(self, new_file: Callable[[], Path]) -> None:
         self._new_file = new_file
@@ -98,7 +98,7 @@ class Command:
             loop.add_reader(reading, self._read, reading, drained)
             stack.callback(loop.remove_reader, reading)
             in_time = await _finish(process, timeout)
-            with contextlib.suppress(TimeoutError):  # one that left the group may hold the pipe for ever
+            with contextlib.suppress(TimeoutError):  # a process that left the group may hold the pipe for ever
                 await asyncio.wait_for(drained.wait(), _DRAIN_SECONDS)
         code = (process.returncode or 0) if in_time else 124
         ending = f"ended with status {code}" if in_time else f"was stopped after {timeout:g} seconds"

@@ -83,7 +83,7 @@ def _reached_from(folder: Path, _modified: int, homes: tuple[Path, ...], hidden:
     folders, found = {folder, folder.resolve()}, set()
     for program in programs:
         stops = [link for link, _ in links_to(program)] + [program.resolve()]
-        # Most need no entry of their own, and each costs time at every command.
+        # List only programs that lead into a hidden folder, since each mount slows every command.
         if any(stop.parent != folder and not hidden.isdisjoint(stop.parents) for stop in stops):
             found.add(program)
             folders.update(path.parent for path in (program, *stops) if path.parent.name == "bin")

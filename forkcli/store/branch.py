@@ -27,6 +27,7 @@ from forkcli.store import index
 def opening(
     folder: Path, setup: Setup, source: Source | None = None, terms: ForkOptions = ForkOptions(), tree: str = ""
 ) -> list[Record]:
+    """The first records of a new session."""
     header = Header(format=FORMAT, id=index.new_id(), folder=clean(str(folder)), model=setup.model, source=source)
     return [header, setup, AgentStarted(agent=MAIN, setup=setup.id, terms=terms, tree=tree)]
 

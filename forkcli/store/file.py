@@ -14,7 +14,7 @@ _END = b"\n]\n"
 
 
 class SessionFile:
-    """The lock is on the file itself, so every name for it shares the lock and the kernel frees it on death."""
+    """The lock is on the file itself, so every name for it shares the lock and it ends with the process."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

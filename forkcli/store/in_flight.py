@@ -22,7 +22,7 @@ class InFlight:
     """Only the holder of the session file's lock may use it."""
 
     def __init__(self, session_id: str, session_file: Path) -> None:
-        # Copies of a session file have the same id, and each has requests of its own.
+        # Copies of a session file share its id, so the log is named after the file's path.
         name = hashlib.sha256(os.fsencode(session_file.resolve())).hexdigest()[:16]
         self.path = index.state_folder(session_id) / f"in-flight-{name}.jsonl"
         self._file: BinaryIO | None = None

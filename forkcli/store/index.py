@@ -71,7 +71,7 @@ def latest(folder: Path, *, skip_fresh_forks: bool = False) -> Path:
 
 
 def latest_siblings(folder: Path) -> list[Path]:
-    """The newest hand fork with those made by the same command; if it was alone, with all from the same message."""
+    """The sessions that the latest `forkagent fork` made. If it made one, all forks from the same message."""
     forks = [(e, e.header.source) for e in listings() if e.header.folder == clean(str(folder)) and e.header.source]
     forks = sorted(((each, source) for each, source in forks if source.batch), key=lambda fork: fork[0].header.time)
     if not forks:
@@ -103,7 +103,7 @@ def mentions(listing: Listing, text: str) -> bool:
 
 
 def delete(path: Path) -> str | None:
-    """Delete a session file and its kept output. Returns its id, unless another file on this machine has that too."""
+    """Delete a session file and its saved tool output. Returns its id, unless another file here has that too."""
     from forkcli.store import reader
     from forkcli.store.file import SessionFile
 

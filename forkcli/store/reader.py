@@ -34,11 +34,13 @@ class NotASessionError(BadInputError):
 
 @dataclass
 class Saved:
+    """A session as it was read from a file."""
+
     records: list[Record]
     session: Session
     warnings: list[str]
     tidy: bool = False  # a record can be appended to the file as it stands
-    damaged: bool = False  # rewriting it would lose more than a torn last record
+    damaged: bool = False  # rewriting it would lose more than a last record that was cut short
 
 
 def read_bytes(path: Path, most: int = -1) -> bytes:
@@ -74,7 +76,7 @@ def starts_a_session(head: bytes) -> bool:
 
 @contextlib.contextmanager
 def parsing(name: str) -> Iterator[None]:
-    """Around the parsing of a file. Nothing made there is garbage, and collecting would take as long as reading."""
+    """Refuse deep nesting, and pause the garbage collector, which would double the time and free nothing."""
     gc.disable()
     try:
         yield
@@ -109,13 +111,13 @@ def _parse(data: bytes, name: str) -> Saved:
     repairer = Repairer(header, records)
     warnings = [f"The last record of {name} was cut short, and is left out."] if torn else []
     if lost or repairer.faults:
-        faults = [f"{lost} unreadable records"] * bool(lost) + list(repairer.faults)
+        faults = [f"{lost} unreadable records", *repairer.faults] if lost else list(repairer.faults)
         warnings.append(f"{name} is damaged ({'; '.join(faults[:4])}). The rest is recovered.")
     return Saved(repairer.records, repairer.session, warnings, tidy and not warnings, bool(lost or repairer.faults))
 
 
 def _salvage(text: str, name: str) -> tuple[list[Record], int, bool]:
-    """The readable records, how many others there were, and whether the last was torn."""
+    """The readable records, how many others there were, and whether the last was cut short."""
     if not text:
         raise BadInputError(f"{name} is empty.")
     records: list[Record] = []

@@ -1,4 +1,4 @@
-"""Fold records that came from a file, mending each reference to something that is not there."""
+"""Build a session from a file's records, repairing each reference to something that is missing."""
 
 import re
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ from forkcli.store.upgrade import upgraded
 # Both end up in file names.
 _AGENT_ID = re.compile(rf"main|[0-9]{{1,9}}(\.[0-9]{{1,9}}){{0,{MAX_AGENT_DEPTH - 1}}}")
 _SESSION_ID = re.compile(r"[\w-]{1,64}", re.ASCII)
-_LOST_SETUP = replace(setups.BLANK, id="lost")  # under BLANK itself, a message counts as imported
+_LOST_SETUP = replace(setups.BLANK, id="lost")  # not BLANK itself, which marks imported messages
 
 
 class Repairer:
@@ -99,7 +99,7 @@ class Repairer:
         return block
 
     def _repeats(self, reply: Message, call: Block) -> bool:
-        """An id must be unique only along one path."""
+        """Whether an earlier call on the same path has this id. Other branches may reuse it."""
         before = takewhile(lambda block: block is not call, reply.content)
         earlier = (block for message in self._path_to(reply) for block in message.content)
         return any(block.get("id") == call["id"] for block in chain(before, earlier))
@@ -123,7 +123,7 @@ class Repairer:
         return result_block(block["tool_use_id"], wording.LOST_RESULT, error=True)
 
     def _drop_thinking(self) -> None:
-        """Thinking was signed for the history as it was before the damage."""
+        """The API would refuse old thinking, whose signatures are for the history before the damage."""
         for agent in self.session.agents.values():
             setup = setups.without_thinking(agent.setup)
             if setup.id not in self.session.setups:

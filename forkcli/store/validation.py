@@ -1,4 +1,4 @@
-"""Whether the parts of a record that its type leaves free are fit to be shown and sent."""
+"""Checks on a record that its type cannot express: the ranges of numbers, and the shapes of blocks."""
 
 import re
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ _RESULT_FIELDS = {"type", "tool_use_id", "content", "is_error"}
 
 
 def is_valid(record: Record) -> bool:
-    """A message's blocks are judged one by one, so that a bad one does not cost the rest."""
+    """A message's blocks are checked separately, below, so that one bad block does not lose the others."""
     if not 0 <= record.time < MAX_NUMBER:
         return False
     if type(record) is Message:

@@ -127,7 +127,8 @@ class Author:
             for n in self.random.sample(range(count), min(count, self.random.choices((0, 1, 2), (55, 38, 7))[0]))
         ]
         if summed or self.chance(0.22):
-            first = 1 + self.random.randrange(5) * (len(history) > 1)
+            earlier = self.random.randrange(5)  # always drawn, so that the seeded data stays the same
+            first = 1 + earlier if len(history) > 1 else 1
             ends = [{"id": str(n), "status": "done", "message": job.answer} for n, job in enumerate(jobs, first)]
             lines = [job.answer for job in jobs]
             if self.chance(0.08):
@@ -228,7 +229,7 @@ class Author:
 
     def digits(self) -> str:
         length = self.random.choices(range(1, 11), (12, 23, 21, 14, 9, 8, 7, 3, 2, 1))[0]
-        # Runs and repeats are where a copier loses its place.
+        # A small model miscopies runs of one digit most often, so some numbers are made of them.
         alphabet = self.random.choices(("0123456789", "0", "9", "1234", "001", "778"), (40, 4, 1, 3, 1, 1))[0]
         return self.random.choice("123456789") + "".join(self.random.choices(alphabet, k=length - 1))
 

@@ -46,7 +46,7 @@ class Pack:
         for token, taught in path:
             if (node, token) not in self.nodes:
                 self.nodes[node, token] = len(self.tokens)
-                self.taught += [len(self.tokens)] * taught
+                self.taught += [len(self.tokens)] if taught else []
                 self.tokens.append(token)
                 self.parents.append(node)
             node = self.nodes[node, token]

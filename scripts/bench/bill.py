@@ -20,7 +20,7 @@ READ = Reply(calls=[("read_file", {"path": f"{number}.txt"}) for number in range
 
 def script(desk: Desk, workload: str, *, spawn: bool) -> None:
     """The parent reads the context from files. A spawn has to read it again."""
-    first = [READ] * spawn
+    first = [READ] if spawn else []
 
     def fork(name: str, count: int):
         def step(_, number):

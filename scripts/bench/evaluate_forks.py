@@ -32,7 +32,7 @@ class Request:
 class Outcome:
     request: Request
     answer: str
-    children: list[str]  # their last words
+    children: list[str]  # their final answers
 
     @property
     def answered(self) -> bool:

@@ -87,7 +87,7 @@ class StandIn:
             await asyncio.sleep(SECONDS / PIECES)
             for transport, (began, sent) in list(self.streams.items()):
                 due = min(int((time.monotonic() - began) / SECONDS * PIECES), PIECES)
-                transport.write(PIECE * (due - sent) + END * (due == PIECES))
+                transport.write(PIECE * (due - sent) + (END if due == PIECES else b""))
                 self.streams[transport] = began, due
                 if due == PIECES:
                     del self.streams[transport]

@@ -14,7 +14,7 @@ def run_map(items: int, agents: int, seconds: float) -> tuple[float, float, floa
     with tempfile.TemporaryDirectory() as root, Desk(root, judge=False, prefill=0) as desk:
 
         def model(request):
-            request.body = {"model": request.body["model"], "stream": True}  # or this process holds them all
+            request.body = {"model": request.body["model"], "stream": True}  # or this process would keep every body
             return Reply("An answer.", seconds=seconds)
 
         desk.api.model = model

@@ -16,9 +16,9 @@ async def measure(desk: Desk) -> None:
     """CPU time of the event loop's thread, split at the moments that a request leaves and its answer begins."""
 
     def model(request):
-        request.body = {"model": request.body["model"], "stream": True}  # or this process holds them all
+        request.body = {"model": request.body["model"], "stream": True}  # or this process would keep every body
         more = len(desk.api.requests) <= TURNS
-        return Reply("A few words of progress. " * 8, calls=[("calculate", {"expression": "6 * 7"})] * more)
+        return Reply("A few words of progress. " * 8, calls=[("calculate", {"expression": "6 * 7"})] if more else [])
 
     desk.api.model, marks = model, []
     async with desk.chat(max_turns=TURNS + 1, budget=1000) as chat:

@@ -35,7 +35,7 @@ async def measure(desk: Desk) -> None:
     dice = random.Random(0)
     desk.write({f"d{n // 50}/f{n}.py": dice.randbytes(3000).hex() for n in range(FILES)})
     desk.commit_all()
-    await asyncio.sleep(2)  # git reads a file again for as long as it is as new as the index
+    await asyncio.sleep(2)  # git rehashes files that are as new as its index, so let them age
     machine = Machine(desk.work, Approvals("yes", [], can_ask=False))
     print(f"first snapshot: {await timed(machine.original.snapshot()):.2f} s")
     later = []

@@ -1,7 +1,5 @@
 """Sessions of the first release have only text where later ones have fields."""
 
-import json
-import re
 from pathlib import Path
 
 from forkcli import export

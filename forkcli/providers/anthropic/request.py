@@ -57,7 +57,9 @@ def breakpoints(history: History) -> list[History]:
 class Body:
     """It holds no copy of the history, so a thousand requests in flight share one."""
 
-    def __init__(self, history: History, markers: Collection[History], model: str, max_tokens: int, **extra: object) -> None:
+    def __init__(
+        self, history: History, markers: Collection[History], model: str, max_tokens: int, **extra: object
+    ) -> None:
         self._history, self._markers = history, markers
         self.streams = max_tokens > 0  # with none, the request only renews the cache
         assert history.start

@@ -8,7 +8,7 @@ from forkcli.store.importers import anthropic_chat, claude_code, codex, openai_c
 from forkcli.store.importers.json_file import read_objects
 from forkcli.store.importers.lenient_json import objects
 from forkcli.store.importers.to_records import to_records
-from forkcli.store.importers.transcript import ImportReport, Transcript
+from forkcli.store.importers.transcript import ImportReport, Transcript, counted
 from forkcli.store.reader import Saved, parsing
 
 _KNOWN = "forkagent sessions, Claude Code, Codex and pi transcripts, and OpenAI or Anthropic chat JSON"
@@ -21,9 +21,10 @@ def parse(data: bytes, path: Path) -> Saved:
         session, records = to_records(transcript, path, report)
     if not session.messages:
         raise BadInputError(f"{path} is in {transcript.format} format, but holds no conversation.")
-    count = len(session.path(session.main))
-    children = f" and {len(session.agents) - 1} subagent{'s' * (len(session.agents) > 2)}" * (len(session.agents) > 1)
-    read = f"Read {count:,} message{'s' * (count > 1)}{children} in {transcript.format} format."
+    found = counted("message", len(session.path(session.main)))
+    if subagents := len(session.agents) - 1:
+        found += f" and {counted('subagent', subagents)}"
+    read = f"Read {found} in {transcript.format} format."
     return Saved(records, session, [" ".join([read, *report.sentences()])])
 
 

@@ -1,4 +1,4 @@
-"""The active path through lines that name their parents."""
+"""The current branch of a transcript whose lines form a tree, each naming its parent."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -8,7 +8,7 @@ from forkcli.store.importers.transcript import ImportReport
 
 
 def path_to(leaf: int, links: Sequence[tuple[str, str]], report: ImportReport) -> list[int]:
-    """The places of the lines from the root to `leaf`, given each line's id and its parent's.
+    """The indexes of the lines from the root to `leaf`, given each line's id and its parent's.
 
     Where ids repeat, a parent is the nearest earlier line of that id. At a missing parent or a cycle, the path goes
     on with the line before in the file, so that one bad link does not hide all that came before it.

@@ -19,7 +19,7 @@ _LONGEST_NAME = 64
 class BlockConverter:
     def __init__(self, report: ImportReport) -> None:
         self._report = report
-        self._ids: dict[str, int] = {}  # each with how often it was asked for
+        self._ids: dict[str, int] = {}  # the call ids in use, each with how often it has occurred
 
     def of_reply(self, block: Block) -> Block | None:
         """Thinking loses its signature: it is for replay, and can never be sent."""
@@ -36,7 +36,7 @@ class BlockConverter:
         return self._image(block) if block["type"] in _IMAGES else self._text(block)
 
     def output(self, result: Block) -> str | list[Block]:
-        """A result's content. That of an error may hold only text."""
+        """A tool result's content. The API allows only text in an error."""
         content = [block for part in parts(result.get("content")) if (block := self.of_user(part))]
         plain = result.get("is_error") is True or all(block["type"] == "text" for block in content)
         return text_of(content) if plain else content
@@ -45,7 +45,7 @@ class BlockConverter:
         arguments = block.get("input")
         if not isinstance(arguments, dict):
             arguments = {} if arguments in (None, "") else {"input": arguments}
-        limits.check_nesting([arguments])  # they may have been spelled as a string
+        limits.check_nesting([arguments])  # arguments that came as a JSON string have not been checked yet
         name = _ILLEGAL.sub("_", string(block.get("name")))[:_LONGEST_NAME] or "unnamed"
         return {"type": "tool_use", "id": self._fresh_id(key(block.get("id"))), "name": name, "input": arguments}
 
@@ -80,8 +80,9 @@ class BlockConverter:
 
 
 def _note(kind: str, block: Block) -> str:
+    """Text to put in place of a block that cannot be sent."""
     source = mapping(block.get("source"))
-    if kind == "document" and (text := string(source.get("data")) * (source.get("type") == "text")).strip():
+    if kind == "document" and source.get("type") == "text" and (text := string(source.get("data"))).strip():
         return text
     if (
         kind in ("document", "search_result")
@@ -93,4 +94,5 @@ def _note(kind: str, block: Block) -> str:
     found = [f"{string(each.get('title'))} {string(each.get('url'))}".strip() for each in objects(block.get("content"))]
     about = "; ".join(filter(None, found)) or plain_text(block.get("content")) or string(block.get("tool_name"))
     about = about or string(block.get("title")) or string(block.get("text"))
-    return f"[{kind[:60] or 'unknown'} block{': ' * bool(about)}{about[:2000]}]"
+    label = f"{kind[:60] or 'unknown'} block"
+    return f"[{label}: {about[:2000]}]" if about else f"[{label}]"

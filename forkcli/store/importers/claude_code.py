@@ -1,4 +1,4 @@
-"""Claude Code: a tree of lines, where a reply spans several and a branch is not always a rewind."""
+"""Claude Code: a tree of lines. One reply spans several lines, and its results may lie off the active path."""
 
 import re
 from collections import defaultdict
@@ -88,7 +88,7 @@ def _without_repeats(lines: list[Json], report: ImportReport) -> list[Json]:
 
 
 def _links(tree: list[Json]) -> list[tuple[str, str]]:
-    """A line that does not say where it hangs follows the one before it."""
+    """Each line's id and its parent's. A line that names no parent follows the one before it."""
     links: list[tuple[str, str]] = []
     for place, line in enumerate(tree):
         parent = key(line.get("parentUuid") or line.get("logicalParentUuid"))
@@ -100,7 +100,7 @@ def _links(tree: list[Json]) -> list[tuple[str, str]]:
 
 
 class _TurnCollector:
-    """Turns from the lines of the active path, each reply made whole from all over the file."""
+    """Makes turns from the lines of the active path. A reply's other lines and results are found by id."""
 
     def __init__(self, tree: list[Json], transcript: Transcript, report: ImportReport) -> None:
         self.taken: set[int] = set()
@@ -170,7 +170,7 @@ class _TurnCollector:
                 first_result = min(first_result, place)
                 self._add(self._tree[place], "results", [result])
                 self._transcript.diffs[call] = _diff(mapping(self._tree[place].get("toolUseResult")))
-        # Its calls may begin before it is complete, and no result or subagent can be older than the reply.
+        # Calls can start while the reply still streams. Date the reply before its first result, to keep the order.
         written = max((place for place in places if place < first_result), default=places[0])
         reply.time = timestamp(self._tree[written].get("timestamp"))
 
@@ -204,7 +204,7 @@ def _is_synthetic(line: Json) -> bool:
 
 
 def _is_from_user(content: list[Block]) -> bool:
-    """An editor puts its own tagged blocks before the user's words."""
+    """Whether the user typed any block. Claude Code and editors add tagged blocks of their own."""
     return any(
         block["type"] != "tool_result" and not _CLIENT_TEXT.match(string(block.get("text"))) for block in content
     )

@@ -102,7 +102,7 @@ class _Rollout:
                 self._report.left_out("rolled-back turn")
 
     def _count(self, info: Json) -> None:
-        """The same count is announced again whenever the rate limits are."""
+        """Codex repeats a count with each update of its rate limits, so only a new total is added."""
         last, total = mapping(info.get("last_token_usage")), info.get("total_token_usage")
         reply = next((turn for turn in reversed(self._turns) if turn.kind == "reply"), None)
         if last and reply and (total is None or total != self._total):
@@ -111,7 +111,7 @@ class _Rollout:
             reply.usage, self._total = (reply.usage or Usage()) + used, total
 
     def _compaction(self, payload: Json) -> None:
-        """An encrypted summary is of no use, so there the earlier messages stay."""
+        """An encrypted summary cannot be read, so the messages that it replaced are kept."""
         if not (summary := string(payload.get("message"))).strip():
             return self._report.left_out("encrypted compaction")
         kept = [plain_text(item.get("content")) for item in objects(payload.get("replacement_history"))]

@@ -1,4 +1,4 @@
-"""The JSON objects in a file: one document or one a line, in any spelling, and whatever is whole in a torn one."""
+"""The JSON objects in a file: one document or JSON Lines, in any layout. A damaged file gives its whole ones."""
 
 import contextlib
 import io
@@ -60,10 +60,11 @@ def _document(text: str) -> object:
 
 
 def _pieces(text: str) -> Iterator[str]:
-    """Cut before each line that opens an outermost value, so that a fault costs only its own. Only LF ends a line."""
+    """Split before each line that opens a top-level value, so that damage loses only that value."""
     first = _FIRST_OBJECT.search(text)
     indent = min(len(first[1]), 100) if first else 0
-    after = r"(?<=\})\s*" if first and first[2] else ""  # spread over lines with no indent, inner objects look alike
+    # In multi-line JSON with no indentation, an inner object also starts a line. A top-level one follows a `}`.
+    after = r"(?<=\})\s*" if first and first[2] else ""
     start = 0
     for cut in re.finditer(rf"{after}\n[ \t\x00\ufeff]{{0,{indent}}}[\[{{]", text):
         yield text[start : cut.start()]
@@ -72,7 +73,7 @@ def _pieces(text: str) -> Iterator[str]:
 
 
 def _values(piece: str) -> list[object]:
-    """With a None at the end, if the rest cannot be parsed."""
+    """The JSON values in a piece, and then a None if its end cannot be parsed."""
     with contextlib.suppress(ValueError, msgspec.DecodeError):
         return [msgspec.json.decode(piece)]
     values: list[object] = []

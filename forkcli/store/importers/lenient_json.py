@@ -1,4 +1,4 @@
-"""Fields of a stranger's JSON. One of the wrong type reads as empty, so a reader needs no checks of its own."""
+"""Read fields of another program's JSON. A value of the wrong type reads as empty, so callers need no checks."""
 
 import json
 from datetime import UTC, datetime
@@ -65,7 +65,7 @@ def plain_text(content: object) -> str:
 
 
 def embedded_json(text: object) -> object:
-    """The value that a string spells as JSON; where it spells none, the string."""
+    """Parse a string that holds JSON. Any other value is returned as it is."""
     try:
         return clean_json(json.loads(text, strict=False)) if isinstance(text, str) else text
     except (ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""The one normaliser: any list of turns becomes one that can be sent, with each call answered right after its reply."""
+"""Make any list of turns valid for the API, with each call answered right after its reply."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -30,7 +30,9 @@ class Step:
 
 def normalise(turns: list[Turn], blocks: BlockConverter, report: ImportReport) -> list[Step]:
     steps = []
-    waiting: defaultdict[str, list[Exchange]] = defaultdict(list)  # ids repeat, so the next to answer is last
+    waiting: defaultdict[str, list[Exchange]] = defaultdict(
+        list
+    )  # by id; ids can repeat, and the latest is answered first
     for turn in turns:
         steps.append(step := Step(turn))
         for block in turn.content:

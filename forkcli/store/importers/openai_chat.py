@@ -42,7 +42,8 @@ def read(body: Json, messages: list[Json], report: ImportReport) -> Transcript:
 
 def _reply(message: Json, report: ImportReport) -> list[Block]:
     thinking = string(message.get("reasoning_content") or message.get("reasoning"))
-    content = [*[thinking_block(thinking)] * bool(thinking), *parts(message.get("content") or message.get("refusal"))]
+    content = [thinking_block(thinking)] if thinking else []
+    content += parts(message.get("content") or message.get("refusal"))
     old = [{"function": message["function_call"]}] if message.get("function_call") else []
     for each in objects(embedded_json(message.get("tool_calls"))) or old:
         function = mapping(each.get("function") or each.get("custom")) or each

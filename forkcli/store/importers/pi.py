@@ -44,7 +44,7 @@ def _active(lines: list[Json], report: ImportReport) -> list[int]:
 
 
 def _turn(entry: Json, transcript: Transcript, report: ImportReport) -> Turn:
-    """Every entry gives one, if only an empty one, since a compaction may keep from any of them."""
+    """Every entry gives a turn, even an empty one, since a compaction may name any entry as the first it keeps."""
     body = mapping(entry.get("message")) if entry.get("type") == "message" else entry
     match body.get("role") if entry.get("type") == "message" else entry.get("type"):
         case "user":

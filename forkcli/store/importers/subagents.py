@@ -19,7 +19,7 @@ _HEAD_BYTES = 1 << 18
 
 
 def in_session_file(lines: list[Json]) -> list[list[Json]]:
-    """Early versions kept them in the session's own file, with no id: there each root starts another."""
+    """Early versions kept subagents in the session's file, with no id. There, each line with no parent starts one."""
     chains: defaultdict[str, list[Json]] = defaultdict(list)
     owners: dict[str, str] = {}
     for line in lines:
@@ -51,7 +51,7 @@ def _belongs(file: Path, session: str) -> bool:
 
 
 def attach_to_parents(agents: list[tuple[Transcript, list[Json]]], report: ImportReport) -> None:
-    """Put each subagent under the agent that called it. The first is the session's own, and takes those left over."""
+    """Put each subagent under the agent that called it. The first agent is the main one, and gets any left over."""
     main = agents[0][0]
     orphans: dict[str, Transcript] = {}
     for place, (child, lines) in enumerate(agents[1:]):

@@ -43,7 +43,7 @@ def to_records(transcript: Transcript, path: Path, report: ImportReport) -> tupl
         agent.record(normalise(agent.transcript.turns, blocks, report))
         records += agent.records
         waiting += agent.children
-    records.sort(key=lambda each: each.time)  # it is stable, so a birth stays before the child's own records
+    records.sort(key=lambda each: each.time)  # the sort is stable, so a child's start stays before its records
     session = Session([BLANK, *records])
     messages = session.path(session.main)
     first = next((each for each in messages if each.kind == "prompt"), messages[0] if messages else None)
@@ -86,7 +86,7 @@ class _AgentRecorder:
             turn = step.turn
             passed.append(turn)
             started = []
-            # A subagent that no call names is collected by the next reply, or the parent would be owed a report.
+            # The next reply collects a subagent that no call names. Left uncollected, it would wake its parent.
             while unclaimed and step.content and turn.kind == "reply":
                 if _start(unclaimed[0]) > turn.time and step is not last_reply:
                     break
@@ -149,7 +149,7 @@ class _AgentRecorder:
     def _set_status(self, status: State) -> None:
         if status != self._status:
             self._status = status
-            self._emit(Status, status=status, reason="Its transcript ends here." * (status == "interrupted"))
+            self._emit(Status, status=status, reason="Its transcript ends here." if status == "interrupted" else "")
 
     def _advance_clock(self, time: float) -> None:
         """The other program's times may run backwards, or lie in the future."""

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import starmap
 
 from forkcli.protocol.blocks import Block
 from forkcli.protocol.records import Kind, Usage
@@ -9,7 +10,7 @@ from forkcli.protocol.records import Kind, Usage
 
 @dataclass(slots=True, eq=False)
 class Turn:
-    """A message as the other program saved it. Its blocks are unchecked, and results may stand in any turn."""
+    """A message as the other program saved it. Its blocks are unchecked, and tool results may be in any turn."""
 
     kind: Kind
     content: list[Block]
@@ -17,7 +18,7 @@ class Turn:
     model: str = ""
     usage: Usage | None = None
     cost_usd: float | None = None
-    keeps: "Turn | None" = None  # a summary's: the first earlier turn that the model still sees
+    keeps: "Turn | None" = None  # in a summary: the first earlier turn that the model still sees
 
 
 @dataclass(eq=False)
@@ -29,7 +30,7 @@ class Transcript:
     title: str = ""
     diffs: dict[str, str] = field(default_factory=dict)  # by the id of the call that made the edit
     children: list["Transcript"] = field(default_factory=list)
-    call: str = ""  # a subagent's: the parent's call that started it, where that is known
+    call: str = ""  # in a subagent: the parent's call that started it, where that is known
 
 
 class ImportReport:
@@ -48,10 +49,9 @@ class ImportReport:
 
     def sentences(self) -> list[str]:
         groups = (("Left out", +self._left_out), ("Repaired", +self._repaired))
-        told = [f"{verb}: {', '.join(map(_counted, counts.items()))}." for verb, counts in groups if counts]
+        told = [f"{verb}: {', '.join(starmap(counted, counts.items()))}." for verb, counts in groups if counts]
         return [*told, *self.remarks]
 
 
-def _counted(entry: tuple[str, int]) -> str:
-    phrase, count = entry
-    return f"{count:,} " + (phrase if "{s}" in phrase else phrase + "{s}").format(s="s" * (count != 1))
+def counted(phrase: str, count: int) -> str:
+    return f"{count:,} " + (phrase if "{s}" in phrase else phrase + "{s}").format(s="" if count == 1 else "s")

@@ -1,4 +1,4 @@
-"""The floor: bytes that are already encoded, over bare sockets, with each event parsed as JSON."""
+"""The lower bound: bytes that are already encoded, over bare sockets, with each event parsed as JSON."""
 
 import asyncio
 import json
