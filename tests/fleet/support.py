@@ -76,12 +76,12 @@ class Worker:
     log: Path
 
     @property
-    def cause(self):
+    def said(self):
         return self.log.read_text()
 
     @property
     def name(self):
-        return self.cause.split("Worker ")[1].split()[0]
+        return self.said.split("Worker ")[1].split()[0]
 
 
 class Fleet:
@@ -104,8 +104,8 @@ class Fleet:
         """Start a worker for each list of flags, and wait until they serve."""
         started = [self._start(flags) for flags in flag_lists]
         for worker in started:
-            wait_for(lambda w=worker: "serves" in w.cause or w.process.poll() is not None, "a worker", 120)
-            assert worker.process.poll() is None, worker.cause
+            wait_for(lambda w=worker: "serves" in w.said or w.process.poll() is not None, "a worker", 120)
+            assert worker.process.poll() is None, worker.said
         return started
 
     def _start(self, flags):

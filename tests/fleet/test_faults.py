@@ -64,7 +64,7 @@ def test_a_frozen_worker_gives_back_its_places_and_can_append_no_more(desk, flee
 
     other.process.kill()
     frozen.process.send_signal(signal.SIGCONT)
-    wait_for(lambda: frozen.cause.count("no longer holds") == 2, "the frozen worker to give up")
+    wait_for(lambda: frozen.said.count("no longer holds") == 2, "the frozen worker to give up")
     assert fleet.sql("SELECT * FROM forkagent.records ORDER BY item, seq") == records
     assert fleet.map("TASK-later-{item}", 2).code == 0  # it serves again
 
@@ -78,7 +78,7 @@ def test_replies_that_arrive_while_postgresql_is_down_are_kept(desk, fleet, post
     postgres.stop()
     try:
         go.set()
-        wait_for(lambda: all("Waiting for the database" in worker.cause for worker in workers))
+        wait_for(lambda: all("Waiting for the database" in worker.said for worker in workers))
     finally:
         postgres.start()
 
@@ -93,9 +93,9 @@ def test_a_worker_that_is_signalled_twice_hands_its_items_on(desk, fleet):
     job = fleet.submit("TASK-item-{item}", 2)
     wait_for(lambda: len(turns(desk, 1)) == 2)
     leaving.process.terminate()
-    wait_for(lambda: "Finishing 2 items" in leaving.cause)
+    wait_for(lambda: "Finishing 2 items" in leaving.said)
     leaving.process.terminate()
-    assert leaving.process.wait(60) == 0 and "Traceback" not in leaving.cause
+    assert leaving.process.wait(60) == 0 and "Traceback" not in leaving.said
 
     go.set()
     fleet.workers([])

@@ -59,8 +59,8 @@ async def test_a_server_that_never_answers_is_given_up_on():
 
 @needs_postgres
 async def test_a_wrong_password_or_name_is_told_apart(postgres):
-    cause = await refusal_of(postgres.url("postgres").replace(PASSWORD, "hunter2"))
-    assert "password authentication failed" in cause and "hunter2" not in cause
+    said = await refusal_of(postgres.url("postgres").replace(PASSWORD, "hunter2"))
+    assert "password authentication failed" in said and "hunter2" not in said
     assert 'database "absent" does not exist' in await refusal_of(postgres.url("absent"))
 
 
@@ -103,9 +103,9 @@ async def test_any_text_is_an_item_and_a_damaged_or_running_job_is_refused(desk,
         (["map", "{item}", "--items", "-", "--detach"], "Name the database"),
     ],
 )
-def test_bad_usage_gets_a_sentence(desk, arguments, cause):
+def test_bad_usage_gets_a_sentence(desk, arguments, said):
     run = desk.cli(*arguments)
-    assert run.code == 2 and cause in run.err and PASSWORD not in run.err
+    assert run.code == 2 and said in run.err and PASSWORD not in run.err
 
 
 @needs_postgres

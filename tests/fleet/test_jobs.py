@@ -108,7 +108,7 @@ def test_files_travel_to_a_copy_for_each_item_and_come_back_in_one_merge(desk, f
     assert (run.code, loser["conflicts"]) == (1, ["app/both.txt"])
     assert list(worker.folder.iterdir()) == [] and not (desk.work / "app/new-1.txt").exists()
 
-    session = run.err.split("forkagent merge ")[1].strip()
+    session = run.err.split("forkagent merge ")[-1].strip()
     assert f"+from {loser['id']}" in desk.cli("diff", session, "--agent", loser["id"]).out
     assert desk.cli("merge", session).code == 0
     merged = [desk.read(f"app/{name}.txt") for name in ("new-1", "new-2", "both")]
