@@ -37,7 +37,8 @@ class Client:
 
     @property
     def busy(self) -> bool:
-        return self.session.main.live or any(isinstance(each, Prompt) for each in self.unanswered)
+        working = self.session.main.live or any(rival.live for rival in self.session.rivals())
+        return working or any(isinstance(each, Prompt) for each in self.unanswered)
 
     def send(self, operation: Operation[R]) -> "asyncio.Future[R]":
         """Whoever awaits the result finds the operation's events already folded."""

@@ -80,6 +80,8 @@ class ProcessTable:
                 process.restart |= process.stop_status is not None
                 break
             self.start(each, job=job)
+            if each.start.terms.rival:  # nobody collects it
+                break
         self.wake(agent)
 
     def stop(self, agents: Iterable[Agent], status: State, reason: str) -> None:
@@ -112,7 +114,7 @@ class ProcessTable:
         elif process.stop_status is None and agent.status != "done":
             self._interrupt_descendants(agent)
         self.wake(agent)
-        if parent := agent.parent:
+        if (parent := agent.parent) and not agent.start.terms.rival:
             self.wake(parent)
             if parent.id == MAIN and not parent.live and self.attended and agent.status != "interrupted":
                 self.revive(parent)

@@ -106,6 +106,11 @@ class Agent:
         return bool(self.base) and self.tree != self.base
 
     @property
+    def picked(self) -> bool:
+        """Whether a rival's changes are in its parent's files."""
+        return self.base != self.start.tree
+
+    @property
     def last_change(self) -> tuple[str, str]:
         """An isolated agent's files before and after its latest work, whether or not that has been merged."""
         return self.merged if self.merged and not self.unmerged else (self.base, self.tree)

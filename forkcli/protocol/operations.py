@@ -8,7 +8,7 @@ from typing import ClassVar, Generic, Literal, TypeVar
 from msgspec import Struct
 
 from forkcli.protocol.agent import Bill
-from forkcli.protocol.records import ForkOptions, Item, Mode, State, Usage, Value
+from forkcli.protocol.records import ForkOptions, Item, Mode, State, Usage, Value, WorkspaceKind
 from forkcli.protocol.session import Session
 
 R = TypeVar("R")
@@ -39,6 +39,23 @@ class Restoration(Value, frozen=True):
     paths: tuple[str, ...]
     spared: tuple[str, ...]  # they keep what the user wrote by hand, or something is in their way
     warning: str
+
+
+class Rival(Value, frozen=True):
+    """One column of a comparison."""
+
+    session: str  # the path of its file; empty for the session that is open
+    agent: str
+    prompt: str
+    model: str
+    status: State
+    answer: str
+    files: tuple[str, ...]
+    diff: str
+    tree: str
+    check: str | None
+    cost_usd: float | None
+    seconds: float
 
 
 # Starting and stopping work
@@ -122,6 +139,32 @@ class Fork(Operation[str], frozen=True):
     """Start a background child from here, and give its id. `main` hears of it when it ends."""
 
     prompt: str
+    workspace: WorkspaceKind = "shared"
+    check: str | None = None
+
+
+class Try(Operation[None], frozen=True):
+    """Start an isolated rival from here for each prompt, on each model."""
+
+    prompts: tuple[str, ...]
+    check: str | None = None
+    models: tuple[str, ...] = ()
+
+
+class Compare(Operation[list[Rival]], frozen=True):
+    """The rivals of the latest `Try`, then the branches that were forked from this session."""
+
+
+class Pick(Operation[None], frozen=True):
+    """Land a rival's files, if they are still the `tree` that was shown, and go on from its conversation."""
+
+    session: str
+    agent: str
+    tree: str
+
+
+class MergeChild(Operation[str], frozen=True):
+    agent: str
 
 
 class Aside(Operation[str], frozen=True):
@@ -129,6 +172,7 @@ class Aside(Operation[str], frozen=True):
 
     runs = "beside"
     question: str
+    agent: str = "main"
 
 
 class Shell(Operation[str], frozen=True):
@@ -159,7 +203,9 @@ class MergeBranch(Operation[str], frozen=True):
 
 
 class Diff(Operation[str], frozen=True):
-    """How the files have changed in this session."""
+    """How the files have changed in this session, or what one child changed."""
+
+    agent: str | None = None
 
 
 # Settings

@@ -31,6 +31,7 @@ from forkcli.protocol.records import (
 from forkcli.protocol.setups import BLANK
 
 CHANNEL_SIZE = 16
+_TRY_JOBS = -(10**9)  # a prompt's job is its message's id, and a map's is the negative of the next id
 
 
 @dataclass(slots=True)
@@ -119,9 +120,17 @@ class Session:
         ended = self.main.ended_map
         return [item for item in self.batches[MAIN, ended.id] if item.status == "failed"] if ended else []
 
+    def rivals(self) -> list[Agent]:
+        """Those of the latest /try."""
+        latest = next((child for child in reversed(self.main.children) if child.start.terms.rival), None)
+        return self.batches[MAIN, latest.start.call] if latest else []
+
     def tips(self) -> list[Message]:
-        """The last message of each of `main`'s branches."""
-        own = [message for message in self.messages.values() if message.agent == MAIN and message.kind != "handover"]
+        """The last message of each of `main`'s branches, and of each rival's."""
+        speakers = {MAIN, *(child.id for child in self.main.children if child.start.terms.rival)}
+        own = [
+            message for message in self.messages.values() if message.agent in speakers and message.kind != "handover"
+        ]
         parents = {message.parent for message in own}
         return [message for message in own if message.id not in parents]
 
@@ -185,10 +194,13 @@ class Session:
                 parent.seen = parent.seen.new_child() if parent.seen.maps[0] else parent.seen
                 agent.seen = parent.seen.parents.new_child()
             parent.children.append(agent)
-            parent.uncollected[agent.id] = agent
+            if not start.terms.rival:
+                parent.uncollected[agent.id] = agent
             (siblings := self.batches[parent.id, start.call]).append(agent)
             same_start = start.call and siblings[0] is not agent
             agent.git_branch = siblings[0].git_branch if same_start else parent.owner.git_branch
+            if start.terms.rival:  # a /try has limits of its own, as a prompt has
+                agent.job = siblings[0].job if same_start else _TRY_JOBS - len(self.agents)
             if start.item is None:
                 self.jobs[agent.job].agents += 1
             else:
@@ -255,7 +267,7 @@ class Session:
         agent = self.agents[status.agent]
         if status.status not in LIVE:
             self._leave_barriers(agent)
-        elif agent.parent:
+        elif agent.parent and not agent.start.terms.rival:
             agent.parent.uncollected[agent.id] = agent
         if status.job is not None and status.job != agent.job:
             agent.job, agent.turns = status.job, 0

@@ -65,3 +65,13 @@ def branch_switch(then: str, now: str) -> str:
     """Empty if the user is still on the same git branch, or either is unknown."""
     switched = then and now and then != now
     return f"The changes were made on the git branch {then}, and the folder is now on {now}." if switched else ""
+
+
+RIVAL = (
+    "This is one of several attempts that the user will compare, and you cannot see the others. You work in a private "
+    "copy of the files, at the same paths, where `git diff` shows only your work. Do the work, then answer the user."
+)
+PICKED = (
+    "The user has chosen to go on from this attempt. You are the main agent, and work in the project's real folder. "
+    "Children that were forked during the attempt are no longer yours."
+)

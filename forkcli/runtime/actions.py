@@ -17,7 +17,7 @@ from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.events import Note
 from forkcli.protocol.records import MAIN, USER, Exec, ForkOptions, Mail, Status, Usage, UserMap, now
 from forkcli.providers import local
-from forkcli.runtime import timeline
+from forkcli.runtime import rivals, timeline
 from forkcli.runtime.attachments import attachments
 from forkcli.runtime.toolset import Toolset
 from forkcli.store import index, resume_options
@@ -55,7 +55,11 @@ class Actions:
             ops.PlanRestoration: self.plan_restoration,
             ops.GoTo: self.go_to,
             ops.MergeBranch: self.merge_branch,
-            ops.Diff: lambda _: timeline.diff(self._kernel),
+            ops.Diff: lambda op: timeline.diff(self._kernel, self._session.agent(op.agent) if op.agent else None),
+            ops.MergeChild: lambda op: timeline.merge_child(self._kernel, self._session.agent(op.agent)),
+            ops.Try: self.try_ways,
+            ops.Compare: lambda _: rivals.compare(self._kernel),
+            ops.Pick: self.pick,
             ops.Compact: self.compact,
             ops.SetModel: self.set_model,
             ops.SetEffort: self.set_effort,
@@ -80,6 +84,9 @@ class Actions:
 
     async def go_on(self, _: ops.Continue) -> None:
         session = self._session
+        for rival in session.rivals():
+            if rival.status == "interrupted":
+                self._table.start(rival, resume=True)
         if session.unfinished:
             if (user_map := session.open_map) and not session.main.user_map:
                 failed = session.failed_items()
@@ -126,7 +133,11 @@ class Actions:
             for child in main.uncollected.values()
             if (child.start.call in main.started_calls or main.user_map) and not child.start.terms.background
         ]
-        roots = main.children if op.everything else [*awaited, *(process.awaited if process else [])]
+        roots = (
+            main.children
+            if op.everything
+            else [*awaited, *self._session.rivals(), *(process.awaited if process else [])]
+        )
         self._table.stop([main, *(each for root in roots for each in root.subtree())], "interrupted", _STOPPED)
 
     async def answer(self, op: ops.Answer) -> None:
@@ -153,14 +164,25 @@ class Actions:
         if not op.prompt.strip():
             raise BadInputError("Say what the child is to do: /fork PROMPT.")
         main, forks = self._session.main, self._kernel.forks
+        options = ForkOptions(background=True, workspace=op.workspace, check=op.check and clean(op.check))
+        tree = await self._kernel.completion.prepare(main, options, [])
         forks.admit(main, 1)
-        return forks.start_child(Call(main, ""), BatchPlan(ForkOptions(background=True)), "", clean(op.prompt)).id
+        return forks.start_child(Call(main, ""), BatchPlan(options), tree, clean(op.prompt)).id
+
+    async def try_ways(self, op: ops.Try) -> None:
+        self.require_idle("try several ways")
+        self._bring_up_to_date()
+        await rivals.start(self._kernel, op)
+
+    async def pick(self, op: ops.Pick) -> None:
+        self.require_idle("pick a rival")
+        await rivals.pick(self._kernel, op)
 
     async def aside(self, op: ops.Aside) -> str:
-        main = self._session.main
-        history = self._kernel.histories.of(main.head, main.setup).with_stubs("This call is still running.")
+        agent = self._session.agent(op.agent)
+        history = self._kernel.histories.of(agent.head, agent.setup).with_stubs("This call is still running.")
         asked = history.plus("prompt", [text_block(f"{_ASIDE}\n\n{op.question}")])
-        reply = (await self._kernel.caller.ask(main, asked, "aside")).reply
+        reply = (await self._kernel.caller.ask(agent, asked, "aside")).reply
         return reply.text.strip() or "The model wanted a tool for this, so ask it in the conversation."
 
     async def shell(self, op: ops.Shell) -> str:

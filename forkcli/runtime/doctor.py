@@ -116,10 +116,11 @@ def _model(runtime: Runtime) -> Finding:
 
 async def _servers(runtime: Runtime) -> list[Finding]:
     warnings: list[str] = []
-    servers = runtime.servers(warnings.append)
+    notes: list[str] = []
+    servers = runtime.servers(warnings.append, notes.append)
     await servers.ready()
     remedy = f"Check its entry, and what it printed in {config.data_folder() / 'logs'}."
-    found = [Finding("note" if "not trusted" in text else "FAIL", "MCP", text) for text in warnings]
+    found = [Finding("note", "MCP", text) for text in notes] + [Finding("FAIL", "MCP", text) for text in warnings]
     for server in servers:
         said = f"{server.name}: {server.state}"
         found.append(Finding("ok", "MCP", said) if server.client else Finding("FAIL", "MCP", said, remedy))

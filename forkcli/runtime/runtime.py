@@ -234,8 +234,8 @@ class Runtime:
                 f"The price of {main.setup.model} is unknown, so the budget holds as {tokens:,.0f} tokens a prompt."
             )
 
-    def servers(self, warn: Callable[[str], None]) -> mcp.Servers:
-        """The MCP servers, started at the first call."""
+    def servers(self, warn: Callable[[str], None], untrusted: Callable[[str], None] | None = None) -> mcp.Servers:
+        """The MCP servers, started at the first call. By default `warn` also hears of a folder that is not trusted."""
         if self._servers is None:
             files = [config.settings_folder() / "mcp.json"]
             if self.options.yes or trust.is_trusted(self.folder):
@@ -243,7 +243,9 @@ class Runtime:
                 self.approvals.allow(config.load_project_config(self.folder).allow)
             else:
                 names = " and ".join(str(path.relative_to(self.folder)) for path in trust.guarded_files(self.folder))
-                warn(f"Not using {names}: this folder is not trusted. Say yes in `forkagent chat`, or pass --yes.")
+                (untrusted or warn)(
+                    f"Not using {names}: this folder is not trusted. Say yes in `forkagent chat`, or pass --yes."
+                )
             listed: dict[str, mcp.ServerConfig] = {}
             for path in files:
                 try:

@@ -14,7 +14,7 @@ from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import Block, clean
 from forkcli.protocol.errors import BadInputError, SaveError
 from forkcli.protocol.events import Listener, Note
-from forkcli.protocol.records import Charge, Event, Kind, Message, Record, Setup, Switch, UserMap, now
+from forkcli.protocol.records import AgentStarted, Charge, Event, Kind, Message, Record, Setup, Switch, UserMap, now
 from forkcli.protocol.session import Session
 from forkcli.store import reader
 from forkcli.store.file import SessionFile
@@ -226,7 +226,9 @@ class Journal:
             raise bug
 
     def _titled(self, event: Event) -> bool:
-        if isinstance(event, UserMap):
+        if isinstance(event, AgentStarted) and event.terms.rival:
+            title = f"try: {event.task}"
+        elif isinstance(event, UserMap):
             title = f"map: {event.terms.stages[0]}"
         elif isinstance(event, Message) and event.kind in ("prompt", "task"):
             title = event.text

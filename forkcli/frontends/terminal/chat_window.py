@@ -149,7 +149,7 @@ class ChatWindow:
 
     async def pick(self, title: str, choices: Sequence[Choice], start: int = 0) -> int | None:
         picker = Picker(title, choices, start)
-        return picker.chosen if await self._ask(picker) else None
+        return picker.chosen if await self.ask(picker) else None
 
     async def page(self, agent: Agent) -> None:
         def alert() -> str:
@@ -160,7 +160,7 @@ class ChatWindow:
             self.send(ops.Kill(agent.id))
         self.questions.wait_again()
 
-    async def _ask(self, picker: Picker) -> bool:
+    async def ask(self, picker: Picker) -> bool:
         if self.picker:
             return False
         editor, layout = self.editor, self.screen.app.layout
@@ -178,7 +178,7 @@ class ChatWindow:
 
     async def _refuse(self, question: QuestionAsked) -> None:
         picker = Picker("Why not? The agent will read this.", [])
-        if await self._ask(picker):
+        if await self.ask(picker):
             await self.client.send(ops.Answer(question.id, "no", picker.query))
 
     async def _warm_up(self) -> None:
@@ -250,8 +250,7 @@ class ChatWindow:
         if self.flash:
             return numbered(None, [styled(self.flash, WARNING)])
         if self.picker:
-            search = [("↑↓", "choose"), ("type", "to search")] if self.picker.choices else []
-            return numbered(None, [hints(*search, ("enter", "confirm"), ("esc", "cancel"))])
+            return numbered(None, [hints(*(self.picker.hints if self.picker.choices else self.picker.hints[-2:]))])
         if self.selection.agent:
             pairs = ("↑↓", "choose"), ("enter", "open"), ("t", "tell"), ("x", "stop"), ("esc", "back")
             return numbered(None, [hints(*pairs)])

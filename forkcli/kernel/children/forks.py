@@ -15,6 +15,7 @@ from forkcli.kernel.tool_runner import ToolRunner
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.errors import ToolError
 from forkcli.protocol.records import AgentStarted, ForkOptions, Item, Role, Setup
+from forkcli.protocol.session import Job
 from forkcli.providers.history import Histories
 from forkcli.store.journal import Journal
 
@@ -64,9 +65,9 @@ class Forks:
         await self._completion.merge_batch(parent, siblings)
         return self._reports.result(parent, siblings)
 
-    def admit(self, parent: Agent, count: int, *, items: bool = False) -> None:
+    def admit(self, parent: Agent, count: int, *, items: bool = False, new_job: bool = False) -> None:
         """Raise ToolError if that many more children would pass a limit, so that none of them starts."""
-        limits, job = self._limits, self._session.jobs[parent.job]
+        limits, job = self._limits, Job() if new_job else self._session.jobs[parent.job]
         if parent.depth >= limits.max_depth:
             raise ToolError(
                 f"The depth limit ({limits.max_depth}) is reached, so you cannot fork. Do the work yourself."

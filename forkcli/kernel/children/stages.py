@@ -26,6 +26,10 @@ class Stages:
             if template.startswith("!"):
                 return await self._run(agent, template[1:], values, previous)
             task = templates.fill(template, values)
+        if start.terms.rival:  # the prompt stands as the user typed it, since this may become the main conversation
+            check = f" When you end, this must pass: `{start.terms.check}`" if start.terms.check else ""
+            self._journal.say(agent, "task", [text_block(task), text_block(wording.RIVAL + check)])
+            return None
         if any(not stage.startswith("!") for stage in start.terms.stages[: agent.stages_begun]):
             text, preamble = wording.next_stage(task), 0
         else:

@@ -47,7 +47,11 @@ async def switch(window: ChatWindow, _: str) -> None:
         window.recall(4)
 
 
-async def merge(window: ChatWindow, _: str) -> None:
+async def merge(window: ChatWindow, child: str) -> None:
+    if child:
+        window.doing("Merging")
+        window.tell(await window.client.send(ops.MergeChild(child)))
+        return
     _require_idle(window)
     if tip := await _branch(window, "Merge a branch into this one"):
         window.doing("Merging")
@@ -68,7 +72,7 @@ async def _branch(window: ChatWindow, title: str) -> Message | None:
     choices = []
     for tip in tips:
         own = [message for message in session.back_from(tip) if message.id not in here] or [tip]
-        first = next((message for message in reversed(own) if message.kind == "prompt"), own[-1])
+        first = next((message for message in reversed(own) if message.kind in ("prompt", "task")), own[-1])
         place = f"from {session.numbers[own[-1].id]} · {figures.count(len(own), 'message')}"
         choices.append(Choice(gist(tip) if first is tip else f"{gist(first)[:60]} → {gist(tip)}", place))
     index = await window.pick(title, choices)

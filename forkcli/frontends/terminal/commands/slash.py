@@ -13,15 +13,15 @@ from rich.text import Text
 
 from forkcli.config import Effort
 from forkcli.frontends.terminal.chat_window import ChatWindow
-from forkcli.frontends.terminal.commands import branching
+from forkcli.frontends.terminal.commands import branching, rivals
 from forkcli.frontends.terminal.input.picker import Choice
 from forkcli.frontends.terminal.screen import clipboard, figures
 from forkcli.frontends.terminal.screen.lines import ACCENT, QUIET, WARNING, hang, styled, wrap
 from forkcli.frontends.terminal.views import costs
-from forkcli.frontends.terminal.views.calls import diff_rows
 from forkcli.frontends.terminal.views.draft import prose
 from forkcli.protocol import operations as ops
 from forkcli.protocol.errors import BadInputError
+from forkcli.protocol.records import MAIN
 from forkcli.store import index
 
 EFFORTS: tuple[str, ...] = get_args(Effort)
@@ -66,7 +66,7 @@ def run(window: ChatWindow, text: str) -> None:
 
 def arguments(window: ChatWindow, name: str) -> Iterable[str]:
     """The words that may follow a command."""
-    if name in ("tell", "kill", "open"):
+    if name in ("tell", "kill", "open", "diff", "merge", "btw", "copy"):
         children = [agent for agent in list(window.client.session.agents.values()) if agent.parent]
         return [agent.id for agent in children if agent.live or name != "kill"]
     return list(window.client.info.models) if name == "model" else EFFORTS if name == "effort" else ()
@@ -113,13 +113,11 @@ async def _open(window: ChatWindow, name: str) -> None:
     await window.page(window.client.session.agent(name or "main"))
 
 
-async def _fork(window: ChatWindow, prompt: str) -> None:
-    window.tell(f"Child {await window.client.send(ops.Fork(prompt))} works on that in the background.")
-
-
 async def _btw(window: ChatWindow, question: str) -> None:
     window.doing(f"btw: {question}")
-    answer = await window.client.send(ops.Aside(question))
+    name, *rest = question.split(maxsplit=1)
+    asks_child = bool(rest) and name != MAIN and name in window.client.session.agents
+    answer = await window.client.send(ops.Aside(rest[0], name) if asks_child else ops.Aside(question))
 
     def part(width: int) -> list[Text]:
         rows = [*wrap(f"btw: {question}", width - 2, QUIET, 3), *prose(answer, width - 2)]
@@ -129,7 +127,10 @@ async def _btw(window: ChatWindow, question: str) -> None:
 
 
 async def _continue(window: ChatWindow, _: str) -> None:
-    if window.client.session.main.status == "limit":
+    if any(rival.status == "interrupted" for rival in window.client.session.rivals()):
+        await window.client.send(ops.Continue())
+        await rivals.compare_when_ended(window)
+    elif window.client.session.main.status == "limit":
         await window.client.send(ops.Prompt("Go on."))
     elif window.client.session.unfinished:
         await window.client.send(ops.Continue())
@@ -201,14 +202,6 @@ async def _compact(window: ChatWindow, instructions: str) -> None:
     await window.client.send(ops.Compact(instructions))
 
 
-async def _diff(window: ChatWindow, _: str) -> None:
-    window.doing("Comparing files")
-    if diff := await window.client.send(ops.Diff()):
-        window.print(lambda width: diff_rows(diff, width, 2000))
-    else:
-        window.tell("No file has changed since the session began.")
-
-
 async def _cost(window: ChatWindow, _: str) -> None:
     window.print(lambda width: costs.report(window.client.session, width))
 
@@ -244,14 +237,16 @@ async def _exit(window: ChatWindow, _: str) -> None:
 
 COMMANDS = (
     Command("help", "", "List commands and keys", _help),
-    Command("fork", "PROMPT", "Start a background child from here", _fork),
-    Command("btw", "QUESTION", "Ask a fork that leaves no trace", _btw),
+    Command("try", "PROMPT", "Try several ways and pick one: /try 3 PROMPT, or /try A | B", rivals.try_ways),
+    Command("compare", "", "Compare the rivals and branches, and pick one", rivals.compare),
+    Command("fork", "[--isolated] PROMPT", "Start a background child from here", rivals.fork),
+    Command("btw", "[ID] QUESTION", "Ask the model or a child, and leave no trace", _btw),
     Command("tell", "ID TEXT", "Steer a child, or revive it", _tell),
     Command("kill", "ID", "Stop a child and all below it", _kill),
     Command("open", "[ID]", "Read an agent's whole transcript", _open),
     Command("rewind", "[N]", "Go on from an earlier message", branching.rewind),
     Command("tree", "", "Move to another branch", branching.switch),
-    Command("merge", "", "Bring in a branch's conclusion and files", branching.merge),
+    Command("merge", "[ID]", "Bring in a child's files, or a branch's files and conclusion", branching.merge),
     Command("continue", "", "Finish work that was cut off", _continue),
     Command("new", "", "Start a new session (also /clear)", _new),
     Command("resume", "", "Pick an earlier session", _resume),
@@ -261,7 +256,7 @@ COMMANDS = (
     Command("role", "[NAME]", "Take a role, or leave it", _role),
     Command("reload", "", "Read notes, skills and tools again", _reload),
     Command("compact", "[FOCUS]", "Summarise the conversation to make room", _compact),
-    Command("diff", "", "Show how files changed in this session", _diff),
+    Command("diff", "[ID]", "Show how files changed in this session, or by one child", rivals.diff),
     Command("cost", "", "Show each agent's tokens, cache use and cost", _cost),
     Command("mcp", "", "Show the MCP servers", _mcp),
     Command("copy", "[ID]", "Copy the last answer", _copy),

@@ -17,6 +17,13 @@ class Choice(NamedTuple):
 
 
 class Picker:
+    hints: Sequence[tuple[str, str]] = (
+        ("↑↓", "choose"),
+        ("type", "to search"),
+        ("enter", "confirm"),
+        ("esc", "cancel"),
+    )
+
     def __init__(self, title: str, choices: Sequence[Choice], start: int = 0) -> None:
         self.title = title
         self.choices = [Choice(one_line(label, 300), one_line(note)) for label, note in choices]
@@ -49,6 +56,30 @@ class Picker:
             title.append(f"  {self.place + 1} of {len(self.matches):,}", QUIET)
         rows = menu([self.choices[index] for index in self.matches], self.place, width, room)
         return [Text(), title, *(rows or [styled("    Nothing matches.", QUIET)] * bool(self.choices))]
+
+
+class NumberPicker(Picker):
+    """A choice is made by its digit, and `d` before the digit asks for its diff. It starts on "None"."""
+
+    hints = (("digit enter", "pick"), ("d digit enter", "open its diff"), ("esc", "none"))
+
+    def __init__(self, title: str, choices: Sequence[Choice]) -> None:
+        numbered = [Choice(f"{number}  {label}", note) for number, (label, note) in enumerate(choices, 1)]
+        super().__init__(title, [*numbered, Choice("0  None")], start=len(choices))
+
+    @property
+    def chosen(self) -> int | None:
+        return self.place if self.place < len(self.choices) - 1 else None
+
+    @property
+    def wants_detail(self) -> bool:
+        return self.query.startswith("d")
+
+    def search(self, query: str) -> None:
+        self.query = query.strip().lower()
+        digit, digits = self.query.removeprefix("d").strip(), list(map(str, range(1, len(self.choices))))
+        if self.query != "d":  # alone, it is about the choice that the arrows are on
+            self.place = digits.index(digit) if digit in digits else len(digits)
 
 
 def menu(choices: Sequence[Choice], place: int | None, width: int, height: int) -> list[Text]:

@@ -61,8 +61,8 @@ def headcount(roots: Sequence[Agent]) -> str:
 
 def title(roots: Sequence[Agent], progress: Progress | None = None) -> Text:
     """The row above the children of one call."""
-    mapped = roots[0].start.item is not None
-    row = Text.assemble(("◆ ", ACCENT), ("map" if mapped else "fork", "bold"), " ")
+    kind = "try" if roots[0].start.terms.rival else "fork" if roots[0].start.item is None else "map"
+    row = Text.assemble(("◆ ", ACCENT), (kind, "bold"), " ")
     if progress and progress.ended < progress.total:
         filled = BAR * progress.ended // progress.total
         row.append("━" * filled, ACCENT).append("─" * (BAR - filled), QUIET)
@@ -70,9 +70,8 @@ def title(roots: Sequence[Agent], progress: Progress | None = None) -> Text:
         return row.append(f" · {progress.failed:,} failed" if progress.failed else "", BAD)
     terms = roots[0].start.terms
     row.append(headcount(roots))
-    notes = (
-        ["background"] * terms.background + ["race"] * terms.race + [terms.workspace] * (terms.workspace != "shared")
-    )
+    flags = {"background": terms.background, "race": terms.race, "kept apart": not (terms.merge or terms.rival)}
+    notes = [name for name in flags if flags[name]] + ([] if terms.workspace == "shared" else [terms.workspace])
     return row.append("".join(f" · {note}" for note in [*notes, tally(roots)]), QUIET)
 
 

@@ -1,0 +1,103 @@
+"""/try and /compare, and the commands that start or take one child."""
+
+import re
+import shlex
+
+from forkcli.frontends.terminal.chat_window import ChatWindow
+from forkcli.frontends.terminal.input.picker import Choice, NumberPicker
+from forkcli.frontends.terminal.views import comparison
+from forkcli.frontends.terminal.views.calls import diff_rows
+from forkcli.protocol import operations as ops
+from forkcli.protocol.errors import BadInputError
+
+_OPTION = re.compile(r"""(?:^|\s)--(check|models|isolated)(?=[\s=]|\Z)""")
+_VALUE = re.compile(r"""[\s=]+("[^"]*"|'[^']*'|\S+)""")
+_TRY_USAGE = "Usage: /try 3 PROMPT, or /try ONE WAY | ANOTHER. Add --check COMMAND or --models A,B."
+
+
+def split_options(text: str, allowed: tuple[str, ...]) -> tuple[str, dict[str, str]]:
+    """The prompt, and the options before or after it. After it, a check runs to the end of the line unless quoted."""
+    options: dict[str, str] = {}
+    while found := next((each for each in _OPTION.finditer(text) if each[1] in allowed), None):
+        before, name, after = text[: found.start()], found[1], text[found.end() :]
+        if name == "isolated":
+            options[name] = ""
+        elif not (value := _VALUE.match(after)):
+            raise BadInputError(f"--{name} needs a value.")
+        elif re.fullmatch(r"""(["']).*\1""", value[1], re.DOTALL):
+            options[name], after = shlex.split(value[1])[0], after[value.end() :]
+        elif name == "check" and before.strip() and not before.strip().isdecimal():
+            end = following.start() if (following := _OPTION.search(after)) else len(after)
+            options[name], after = after[:end].lstrip("= ").strip(), after[end:]
+        else:
+            options[name], after = value[1], after[value.end() :]
+        text = before + after
+    return text.strip(), options
+
+
+def parse_try(argument: str) -> ops.Try:
+    text, options = split_options(argument, ("check", "models"))
+    models = tuple(filter(None, options.get("models", "").split(",")))
+    if counted := re.fullmatch(r"([0-9]{1,2})\s+(.*)", text, re.DOTALL):
+        prompts = (counted[2],) * int(counted[1])
+    else:
+        prompts = tuple(each.strip() for each in re.split(r"(?<!\S)\|(?!\S)", text))
+    if len(prompts) * max(len(models), 1) < 2:
+        raise BadInputError(_TRY_USAGE)
+    return ops.Try(prompts, options.get("check"), models)
+
+
+async def try_ways(window: ChatWindow, argument: str) -> None:
+    operation = parse_try(argument)
+    await window.client.send(ops.Preapprove((operation.check,) if operation.check else ()))
+    await window.client.send(operation)
+    await compare_when_ended(window)
+
+
+async def compare_when_ended(window: ChatWindow) -> None:
+    client = window.client
+    await client.send(ops.Wait())
+    if any(rival.status == "interrupted" for rival in client.session.rivals()):
+        window.tell("/continue lets the rivals finish, and /compare shows how far they came.")
+    elif window.editor.draft.text or window.picker:  # the keys belong to something else
+        window.tell("The rivals have ended. /compare shows them.")
+    else:
+        await compare(window, "")
+
+
+async def compare(window: ChatWindow, _: str) -> None:
+    rivals = await window.client.send(ops.Compare())
+    if not rivals:
+        raise BadInputError("There is nothing to compare. /try starts rivals, and so does `forkagent fork` in a shell.")
+    window.print(lambda width: comparison.rows(rivals, width))
+    choices = [Choice(each.prompt, comparison.facts(each).plain) for each in rivals]
+    while await window.ask(picker := NumberPicker("Pick one: its files land, and you go on from it", choices)):
+        if picker.chosen is None:
+            break
+        rival = rivals[picker.chosen]
+        if not picker.wants_detail:
+            await window.client.send(ops.Pick(rival.session, rival.agent, rival.tree))
+            return window.tell(f"Picked {picker.chosen + 1}. The others stay in /tree and /compare.")
+        _print_diff(window, rival.diff, f"Rival {picker.chosen + 1} changed no file.")
+    return window.tell("None was picked. /compare shows them again.")
+
+
+async def fork(window: ChatWindow, argument: str) -> None:
+    prompt, options = split_options(argument, ("isolated", "check"))
+    check = options.get("check")
+    await window.client.send(ops.Preapprove((check,) if check else ()))
+    child = await window.client.send(ops.Fork(prompt, "isolated" if "isolated" in options else "shared", check))
+    window.tell(f"Child {child} works on that in the background.")
+
+
+async def diff(window: ChatWindow, child: str) -> None:
+    window.doing("Comparing files")
+    nothing = f"Child {child} changed no file." if child else "No file has changed since the session began."
+    _print_diff(window, await window.client.send(ops.Diff(child or None)), nothing)
+
+
+def _print_diff(window: ChatWindow, patch: str, nothing: str) -> None:
+    if patch:
+        window.print(lambda width: diff_rows(patch, width, 2000))
+    else:
+        window.tell(nothing)
