@@ -38,7 +38,8 @@ def seed():
 def pytest_runtest_setup(item):
     """A test that needs a missing program is skipped, except in CI, which installs them all."""
     for program in (name for mark in item.iter_markers("needs") for name in mark.args):
-        if not (bubblewrap.works() if program == "bwrap" else shutil.which(program)):
+        special = {"bwrap": lambda: bubblewrap.works(), "root": lambda: os.geteuid() == 0}
+        if not (special[program]() if program in special else shutil.which(program)):
             (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs a working {program}")
 
 

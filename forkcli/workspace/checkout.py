@@ -45,11 +45,12 @@ class Checkout:
         """Take in the new files named, and every change to those already known. Larger files are left out."""
         listing = split(self.git("diff-files", "-z", "--name-status"))
         changes = dict(zip(listing[1::2], listing[::2], strict=True)) | dict.fromkeys(new, "A")
+        changes |= dict.fromkeys(self._old_spellings(new), "D")
         found = {path: info for path, change in changes.items() if change != "D" and (info := self._stat(path))}
         wanted = {path: info for path, info in found.items() if info.st_size <= largest}
         self.left_out = [path for path, change in changes.items() if change != "D" and path not in wanted]
         # Removals are a separate, first step: a removed file's folder may now be a link, which git does not follow.
-        if gone := [path for path in changes if path not in wanted] + self._old_spellings(new):
+        if gone := [path for path in changes if path not in wanted]:
             self.git("update-index", "--force-remove", "-z", "--stdin", stdin=joined(gone))
         self._add(list(wanted))
         self._private.note((self.files / path, info) for path, info in wanted.items())
