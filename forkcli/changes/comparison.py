@@ -16,7 +16,7 @@ MOST_RIVALS = 9  # each is picked by one digit
 def of_trial(session: Session, snapshots: Snapshots, path: str) -> list[Rival]:
     """The rivals of the latest /try."""
     return [
-        _rival(session, agent, snapshots, path, agent.start.task, agent.start.tree, agent.start.time)
+        _rival(session, agent, snapshots, path, agent.start.task, agent.start.tree, _began(session, agent))
         for agent in session.rivals()
     ]
 
@@ -40,6 +40,12 @@ def of_branches_from(source: str, snapshots: Snapshots, most: int) -> list[Rival
         except BadInputError:  # one damaged file must not hide the others
             continue
     return rivals
+
+
+def _began(session: Session, rival: Agent) -> float:
+    """When it was first asked, so that its wait for a sibling to write the cache does not count against it."""
+    asked = (each.started for each in session.path(rival) if each.agent == rival.id and each.started)
+    return next(asked, rival.start.time)
 
 
 def _rival(
