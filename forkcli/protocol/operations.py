@@ -208,6 +208,74 @@ class Diff(Operation[str], frozen=True):
     agent: str | None = None
 
 
+# The history of the files
+
+
+class Undone(Value, frozen=True):
+    what: str  # whose changes, in words
+    agents: tuple[str, ...]
+    files: tuple[str, ...]
+
+
+class Commit(Value, frozen=True):
+    commit: str
+    agent: str
+    subject: str
+    files: tuple[str, ...]
+
+
+class BlamedLine(Value, frozen=True):
+    """A line of a file, and who wrote it. All but its number and text are None where no agent did."""
+
+    line: int
+    text: str
+    session: str | None
+    agent: str | None
+    message: int | None  # its number, as `show` gives it
+    prompt: str | None
+
+
+class Bisection(Value, frozen=True):
+    """The first change after which a command fails. Without `agent`, no agent made it, or there is none."""
+
+    outcome: Literal["found", "failed from the start", "passes now"]
+    agent: str | None
+    message: int | None
+    prompt: str | None
+    files: tuple[str, ...]
+    output: str  # of the failing run
+
+
+class Undo(Operation[Undone], frozen=True):
+    """Take back one child's changes, or else those of the last prompt that made any."""
+
+    agent: str | None = None
+
+
+class CommitChanges(Operation[list[Commit]], frozen=True):
+    """Make git commits of the agents' changes."""
+
+
+class Blame(Operation[list[BlamedLine]], frozen=True):
+    runs = "beside"
+    file: str
+    line: int | None = None
+
+
+class AskAuthor(Operation[str], frozen=True):
+    """Ask a throwaway fork of the agent that wrote a line, as it was just after writing it."""
+
+    runs = "beside"
+    file: str
+    line: int
+    question: str
+
+
+class Bisect(Operation[Bisection], frozen=True):
+    runs = "beside"
+    command: str
+
+
 # Settings
 
 

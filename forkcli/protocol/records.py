@@ -281,6 +281,7 @@ class Snapshot(Event, frozen=True, kw_only=True, tag="snapshot"):
     by: str = ""  # who changed the files: an agent, USER, or PROGRAM for a rewind
     branch: str = ""  # the user's git branch, if that has changed
     commits: tuple[str, ...] | None = None  # the messages of the git commits made in a copy, if those have changed
+    undoes: tuple[int, ...] = ()  # the changes that it takes back, by their places in `Session.file_changes`
 
 
 Record = (

@@ -2,7 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from forkcli.protocol.agent import Agent, Bill
@@ -10,6 +10,7 @@ from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.records import (
     LIVE,
     MAIN,
+    PROGRAM,
     USER,
     AgentStarted,
     Arrival,
@@ -59,6 +60,13 @@ class FileChange:
     after: str
     by: str  # an agent, USER or PROGRAM
     message: int | None  # the latest of that agent's at the time
+    number: int  # its place in `Session.file_changes`
+    time: float
+    job: int  # the user's prompt that led to it
+    base: str  # what an isolated owner's changes were then measured from
+    guessed: bool  # the record names no author
+    undoes: tuple[int, ...]
+    restores: int | None = None  # for a rewind: the files went back to how they were after this many changes
 
 
 class Session:
@@ -307,6 +315,9 @@ class Session:
 
     def _rewind(self, rewind: Rewind) -> None:
         agent = self.agents[rewind.agent]
+        last = self.file_changes[-1] if self.file_changes else None
+        if last and last.by == PROGRAM and not last.undoes and last.restores is None:
+            self.file_changes[-1] = replace(last, restores=self.changes_before.get(rewind.head or 0, 0))
         self._move(agent, None if rewind.head is None else self.messages[rewind.head])
         agent.uncollected.clear()  # they belong to the branch that is left
 
@@ -317,11 +328,23 @@ class Session:
         agent.git_branch = snapshot.branch or agent.git_branch
         if snapshot.commits is not None:
             agent.commits = snapshot.commits
-        if agent.tree and snapshot.tree != agent.tree:
+        if agent.tree and (snapshot.tree != agent.tree or snapshot.undoes):
             # The first release named no author. It gave a message to the snapshots that it took between turns.
             by = snapshot.by or (agent.id if snapshot.message is None else USER)
-            head = self.agents.get(by, agent).head
-            change = FileChange(agent.id, agent.tree, snapshot.tree, by, head.id if head else None)
+            author = self.agents.get(by, agent)
+            change = FileChange(
+                owner=agent.id,
+                before=agent.tree,
+                after=snapshot.tree,
+                by=by,
+                message=author.head.id if author.head else None,
+                number=len(self.file_changes),
+                time=snapshot.time,
+                job=author.job,
+                base=snapshot.base or agent.base,
+                guessed=not snapshot.by,
+                undoes=snapshot.undoes,
+            )
             self.file_changes.append(change)
         agent.tree, agent.base = snapshot.tree, snapshot.base or agent.base
         for message in self.back_from(agent.head):
