@@ -23,6 +23,8 @@ def map_items(
     out: Annotated[Path | None, Option(metavar="FILE", help="Gets a JSON line an item, in place of stdout.")] = None,
     workspace: shared.Workspace = None,
     check: shared.Check = None,
+    repair: Annotated[bool, Option("--repair", help="An item whose changes conflict redoes them. Isolates.")] = False,
+    schema: Annotated[Path | None, Option(metavar="FILE", help="A JSON Schema that each answer must fit.")] = None,
     database: Url = None,
     detach: Annotated[bool, Option("--detach", help="With --database: print the job's id, and do not wait.")] = False,
     as_json: shared.Json = False,
@@ -31,10 +33,14 @@ def map_items(
     url = require(database) if database or detach else ""
     if detach and out:
         raise BadInputError("A detached job writes no file. Give --out later, to `forkagent jobs follow`.")
+    if repair and url:
+        raise BadInputError("--repair does not work with --database: changes are merged here, after the workers end.")
     from forkcli.cli.common import launch
     from forkcli.cli.work.map_items import MapInput, run_map
 
-    given = MapInput.read([template, *(then or [])], items, session, out, workspace, check)
+    given = MapInput.read(
+        [template, *(then or [])], items, session, out, workspace, check, repair=repair, schema=schema
+    )
     if url:
         from forkcli.cli.work import jobs
 

@@ -29,6 +29,7 @@ from forkcli.workspace.workspace import Workspace
 class Background:
     command: Command
     task: asyncio.Task[Completed]
+    announced: bool = False  # its agent has been told that it ended
 
 
 class Commands:
@@ -99,6 +100,16 @@ class Commands:
             if error.errno != errno.E2BIG:
                 raise
             raise ToolError("The command, or an item or answer given to it, is too long: 128 kB at most.") from None
+
+    def newly_ended(self, agent: Agent) -> list[str]:
+        """A sentence for each of its background commands that has ended since this was last asked."""
+        said = []
+        for name, job in self.background.get(agent.id, {}).items():
+            if job.task.done() and not job.task.cancelled() and not job.announced:
+                job.announced = True
+                ending = "could not run" if job.task.exception() else job.task.result().ending
+                said.append(f"Your background command {name} {ending}. bash_output has what it printed.")
+        return said
 
     async def stop_background(self, agent: Agent) -> None:
         for job in self.background.pop(agent.id, {}).values():

@@ -4,6 +4,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from forkcli.config import Limits
+from forkcli.kernel.briefings import Briefings
 from forkcli.kernel.budget import Budget
 from forkcli.kernel.children.completion import ChildCompletion
 from forkcli.kernel.children.forks import Forks
@@ -62,8 +63,9 @@ class Kernel:
             journal, table, machine, self.workspaces, self.commands, self.output_files
         )
         reports = Reports(session, routes, self.output_files)
-        self.tool_runner = ToolRunner(journal, table, reports, self.tools)
-        self.mailboxes = Mailboxes(journal, table, reports)
+        self.briefings = Briefings(session, machine.approvals, self.commands)
+        self.tool_runner = ToolRunner(journal, table, reports, self.briefings, self.tools)
+        self.mailboxes = Mailboxes(journal, table, reports, self.briefings)
         self.forks = Forks(journal, table, self.tool_runner, reports, completion, histories, limits)
         self.maps = Maps(journal, table, self.forks, reports, completion, limits)
         turns = ModelTurns(journal, table, histories, caller, self.compactor, limits)

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from forkcli.kernel.briefings import Briefings
 from forkcli.kernel.process_table import ProcessTable
 from forkcli.kernel.reports import Reports
 from forkcli.kernel.tool import Call, Result
@@ -14,7 +15,8 @@ from forkcli.store.journal import Journal
 
 
 class Mailboxes:
-    def __init__(self, journal: Journal, table: ProcessTable, reports: Reports) -> None:
+    def __init__(self, journal: Journal, table: ProcessTable, reports: Reports, briefings: Briefings) -> None:
+        self._briefings = briefings
         self._journal, self._session, self._table, self._reports = journal, journal.session, table, reports
 
     def deliver(self, agent: Agent) -> bool:
@@ -31,7 +33,8 @@ class Mailboxes:
             blocks, imported = map(text_block, news), any(mail.tells_of_import for mail in others)
             self._journal.say(agent, "notice", blocks, collects=collects, takes=takes, tells_of_import=imported)
         for mail in typed:
-            self._journal.say(agent, "prompt", [text_block(mail.text), *mail.attached], takes=(mail.id,))
+            content = [text_block(mail.text), *mail.attached]
+            self._journal.say(agent, "prompt", content, takes=(mail.id,), **self._briefings.take(agent))
         return bool(news or typed)
 
     def tell(self, agent: Agent, mail: Mail, job: int) -> None:

@@ -1,10 +1,12 @@
 """What a parent is told of its children."""
 
+import json
 from collections.abc import Sequence
 
 from forkcli.kernel.tool import Result
 from forkcli.protocol import wording
 from forkcli.protocol.agent import Agent
+from forkcli.protocol.blocks import Json
 from forkcli.protocol.child_report import entry
 from forkcli.protocol.session import Session
 from forkcli.providers.routes import Routes
@@ -15,15 +17,24 @@ SHARE_OF_WINDOW = 0.1
 CHARACTERS_PER_TOKEN = 3.5
 _LEAST_SHARE = 120
 _MOST_FILES = 100
+_GLIMPSE = 200
+_STEERING = 1000
 
 
 class Reports:
     def __init__(self, session: Session, routes: Routes, output_files: OutputFiles) -> None:
         self._session, self._routes, self._output_files = session, routes, output_files
 
-    def result(self, parent: Agent, children: Sequence[Agent]) -> Result:
+    def result(self, parent: Agent, children: Sequence[Agent], *, progress: bool = False) -> Result:
         """The list that `fork`, `join` and `map` return. The children that have ended are collected by it."""
         entries = [entry(self._session, child) for child in children]
+        for child, each in zip(children, entries, strict=True):
+            if "data" in each and child.status == "done":
+                each["message"] = ""  # it would say the same again
+            if child.steered and parent.setup.model != wording.FIXED_MODEL:
+                each["user_said"] = [text[:_STEERING] for text in child.steered]
+            if progress and child.live:
+                each["progress"] = self._progress(child)
         tokens = min(BATCH_TOKENS, SHARE_OF_WINDOW * self._routes.spec(parent.setup.model).context)
         share = _fair_share([len(each["message"]) for each in entries], int(tokens * CHARACTERS_PER_TOKEN))
         for each in entries:
@@ -37,6 +48,18 @@ class Reports:
                 "\n".join(wording.report([each]) for each in entries), "children", room // 2
             )
         return Result(text, collects=tuple(child.id for child in children if not child.live))
+
+    def _progress(self, child: Agent) -> Json:
+        progress: Json = {"turns": child.turns}
+        if cost := child.tree_bill.cost_usd:
+            progress["cost_usd"] = round(cost, 4)
+        if said := self._session.answer(child):
+            progress["last_said"] = said[:_GLIMPSE]
+        latest = next((each for each in self._session.back_from(child.head) if each.kind in ("reply", "task")), None)
+        if latest and latest.agent == child.id and latest.calls:
+            call = latest.calls[-1]
+            progress["last_call"] = f"{call['name']} {json.dumps(call['input'], ensure_ascii=False)}"[:_GLIMPSE]
+        return progress
 
 
 def _fair_share(sizes: list[int], room: int) -> int:

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Mapping
 from functools import partial
 
+from forkcli.kernel.briefings import Briefings
 from forkcli.kernel.process_table import ProcessTable
 from forkcli.kernel.reports import Reports
 from forkcli.kernel.tool import Call, Phase, Result, Tool
@@ -16,7 +17,10 @@ from forkcli.store.journal import Journal
 
 
 class ToolRunner:
-    def __init__(self, journal: Journal, table: ProcessTable, reports: Reports, tools: Mapping[str, Tool]) -> None:
+    def __init__(
+        self, journal: Journal, table: ProcessTable, reports: Reports, briefings: Briefings, tools: Mapping[str, Tool]
+    ) -> None:
+        self._briefings = briefings
         self._journal, self._table, self._reports, self._tools = journal, table, reports, tools
 
     async def answer(self, agent: Agent) -> None:
@@ -25,7 +29,7 @@ class ToolRunner:
         waiting = sorted((call for call in open_calls(agent) if call["id"] not in agent.ended_calls), key=self._phase)
         for _, calls in itertools.groupby(waiting, key=self._parallel_group):
             await self._table.together(agent, [partial(self._run_call, agent, call) for call in calls])
-        self._save_results(agent)
+        self._save_results(agent, briefed=True)
 
     def close(self, agent: Agent, unstarted: str = wording.NEVER_STARTED) -> None:
         """Give each unanswered call a result without running it. Children that had finished keep their answers."""
@@ -107,9 +111,10 @@ class ToolRunner:
             )
         )
 
-    def _save_results(self, agent: Agent) -> None:
+    def _save_results(self, agent: Agent, *, briefed: bool = False) -> None:
         if calls := open_calls(agent):
-            self._journal.say(agent, "results", [agent.ended_calls[call["id"]].result for call in calls])
+            results = [agent.ended_calls[call["id"]].result for call in calls]
+            self._journal.say(agent, "results", results, **(self._briefings.take(agent) if briefed else {}))
 
 
 def open_calls(agent: Agent) -> list[Block]:

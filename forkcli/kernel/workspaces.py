@@ -48,7 +48,7 @@ class Workspaces:
 
     def read_only(self, agent: Agent) -> bool:
         inherited = any(each.start.terms.workspace == "read-only" for each in agent.lineage())
-        return inherited or self._machine.approvals.mode == "plan"
+        return inherited or agent.in_read_only_role or self._machine.approvals.mode == "plan"
 
     def confined(self, agent: Agent, kind: WorkspaceKind = "shared") -> bool:
         """Whether this agent, or a child of that kind, is kept from changing the user's files."""

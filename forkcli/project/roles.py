@@ -12,7 +12,7 @@ from forkcli.protocol import templates
 from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.records import Role
 
-_KEYS = ("description", "tools", "model", "name")
+_KEYS = ("description", "tools", "model", "workspace", "name")
 
 
 @dataclass(frozen=True)
@@ -22,9 +22,10 @@ class RoleFile:
     tools: tuple[str, ...] | None
     model: str
     instructions: str
+    read_only: bool = False
 
     def filled(self, variables: Mapping[str, str]) -> Role:
-        return Role(self.name, self.tools, templates.fill(self.instructions, variables))
+        return Role(self.name, self.tools, templates.fill(self.instructions, variables), self.read_only)
 
     def unset(self, variables: Mapping[str, str]) -> list[str]:
         return sorted(set(templates.fields_in(self.instructions)) - set(variables))
@@ -52,7 +53,10 @@ def load_role(folder: Path, name: str, known_tools: Collection[str]) -> RoleFile
         for tool in tools:
             if tool not in known_tools and not tool.startswith("mcp__"):
                 raise document.error("tools", f"there is no tool `{tool}`{_nearest(tool.lower(), known_tools)}.")
-    return RoleFile(path.stem.lower(), document.text("description"), tools, document.text("model"), document.body)
+    if (workspace := document.text("workspace").lower()) not in ("", "read-only"):
+        raise document.error("workspace", "a role's `workspace` can only be `read-only`.")
+    description, model = document.text("description"), document.text("model")
+    return RoleFile(path.stem.lower(), description, tools, model, document.body, read_only=bool(workspace))
 
 
 def _nearest(word: str, choices: Collection[str]) -> str:

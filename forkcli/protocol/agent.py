@@ -1,12 +1,13 @@
 """What the records say of one agent. Only `session` changes it."""
 
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from forkcli.protocol.records import (
     LIVE,
     AgentStarted,
+    Cause,
     Charge,
     Exec,
     Mail,
@@ -61,7 +62,10 @@ class Agent:
     handover: Message | None = None  # the results that its children inherit while its calls are open
     user_map: UserMap | None = None
     ended_map: UserMap | None = None  # while the summary of that map is its latest message
-    reworks: int = 0  # how often a failed check has sent it back
+    reworks: Counter[Cause] = field(default_factory=Counter)  # how often it was sent back
+    situation: str = ""  # as it was last told, if that message is still in its sight
+    steered: tuple[str, ...] = ()  # what the user has told this child directly
+    inherited_read_only: bool = False  # its parent was in a read-only role
     seen: ChainMap[str, str] = field(default_factory=ChainMap)  # a hash of each file as it last saw it
     changed: set[str] = field(default_factory=set)
     tree: str = ""  # the latest snapshot of its files, if it has a workspace of its own
@@ -95,6 +99,10 @@ class Agent:
             return self.inherited_rights
         wanted = frozenset(self.role.tools)
         return wanted if self.inherited_rights is None else wanted & self.inherited_rights
+
+    @property
+    def in_read_only_role(self) -> bool:
+        return self.inherited_read_only or bool(self.role and self.role.read_only)
 
     @property
     def owner(self) -> "Agent":

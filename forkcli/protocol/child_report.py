@@ -16,8 +16,9 @@ def entry(session: Session, child: Agent) -> Json:
         "commits": list(last.commits),
         "conflicts": list(last.conflicts),
         "check": not child.live and last.check and msgspec.to_builtins(last.check),
+        "check_merged": last.check_merged and msgspec.to_builtins(last.check_merged),
     }
+    data = {} if last.data is msgspec.UNSET else {"data": last.data}
     unmerged = {"merged": False} if child.unmerged and not child.live else {}
-    return (
-        {"id": child.id, "status": child.status, "message": message} | {k: v for k, v in extras.items() if v} | unmerged
-    )
+    given = {key: value for key, value in extras.items() if value}
+    return {"id": child.id, "status": child.status, "message": message} | data | given | unmerged

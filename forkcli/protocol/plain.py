@@ -17,6 +17,11 @@ def printable(text: str) -> str:
     return verbatim(_ESCAPE.sub("", text).replace("\r\n", "\n").replace("\r", "\n"))
 
 
+def without_escapes(text: str) -> str:
+    """Drop colours and other escape codes, and nothing else."""
+    return _ESCAPE.sub("", text)
+
+
 def verbatim(text: str) -> str:
     """Show every control character as a sign and drop nothing, for text that the user must judge."""
     return _CONTROL.sub(_sign, clean(text))

@@ -1,9 +1,9 @@
 """The events that are saved. A session is a list of these, and `session` builds all its state from them."""
 
 import time
-from typing import Literal
+from typing import Any, Literal
 
-from msgspec import Struct, field
+from msgspec import UNSET, Struct, field
 
 from forkcli.protocol.blocks import Block, Json, calls_in, text_of
 
@@ -18,6 +18,7 @@ RESUMABLE: frozenset[State] = frozenset({"interrupted", "limit"})
 WorkspaceKind = Literal["shared", "read-only", "isolated"]
 Mode = Literal["ask", "edits", "plan", "yes"]  # what needs approval
 Purpose = Literal["turn", "refresh", "summary", "search", "aside"]
+Cause = Literal["check", "schema", "conflict"]  # why an agent is sent back to work
 Item = str | dict[str, str]
 
 Kind = Literal[
@@ -28,7 +29,7 @@ Kind = Literal[
     "task",  # a child's assignment, or its next stage
     "notice",  # mail, reports of children, or a note from forkagent
     "output",  # what a shell stage of a map printed
-    "rework",  # a failed check, handed back to the child
+    "rework",  # a failed check, an answer that does not fit, or a conflict, handed back to the child
     "summary",  # stands in for earlier messages
 ]
 
@@ -116,6 +117,7 @@ class Role(Value, frozen=True):
     name: str
     tools: tuple[str, ...] | None = None  # None keeps the tools that the agent has
     instructions: str = ""  # with its variables filled in
+    read_only: bool = False
 
 
 class ForkOptions(Value, frozen=True):
@@ -129,6 +131,8 @@ class ForkOptions(Value, frozen=True):
     race: bool = False
     merge: bool = True  # False keeps an isolated child's changes apart until someone asks for them
     rival: bool = False  # it answers the user's /try, and its parent never hears of it
+    repair: bool = False  # a child whose changes conflict redoes them
+    schema: Json | None = None  # the answer must be JSON that fits this
     stages: tuple[str, ...] = ()  # a map's templates
 
 
@@ -162,6 +166,10 @@ class Message(Event, frozen=True, kw_only=True, tag="message"):
     takes: tuple[int, ...] = ()  # the mail that it delivers
     preamble: int = 0  # in a child's first task: how many characters of fixed words come before the task itself
     tells_of_import: bool = False  # a notice that delivers such mail
+    cause: Cause = "check"  # of a rework
+    # The model gets these two as a last block of text. They are apart from `content`, which is what the user said.
+    situation: str = ""  # the approval mode and the like, which hold until another is told
+    news: str = ""
 
     @property
     def role(self) -> Literal["user", "assistant"]:
@@ -223,6 +231,8 @@ class Status(Event, frozen=True, kw_only=True, tag="status"):
     files: tuple[str, ...] = ()
     conflicts: tuple[str, ...] = ()
     check: CheckResult | None = None
+    check_merged: CheckResult | None = None  # of its changes together with its siblings'
+    data: Any = UNSET  # the answer as JSON, where there is a schema and it fits
     commits: tuple[str, ...] = ()  # the subjects of an isolated child's own git commits
     claims_race: int | None = None  # it passed a race's check after this message, and is about to merge
 

@@ -201,6 +201,8 @@ class Session:
                 # The parent goes on in a new layer, so that what it reads later does not count for this child.
                 parent.seen = parent.seen.new_child() if parent.seen.maps[0] else parent.seen
                 agent.seen = parent.seen.parents.new_child()
+                agent.situation = parent.situation
+            agent.inherited_read_only = parent.in_read_only_role
             parent.children.append(agent)
             if not start.terms.rival:
                 parent.uncollected[agent.id] = agent
@@ -226,17 +228,19 @@ class Session:
             return
         self._move(agent, message)
         self._deliver(agent, message)
+        agent.situation = "" if message.kind == "summary" else message.situation or agent.situation
         if message.kind == "reply":
             agent.turns += 1
         elif message.kind == "prompt" and agent.parent is None:
-            agent.job, agent.turns, agent.reworks, agent.user_map = message.id, 0, 0, None
+            agent.job, agent.turns, agent.user_map = message.id, 0, None
+            agent.reworks.clear()
         elif message.kind in ("task", "output"):
             agent.stages_begun += 1
             agent.ended_map, agent.user_map = agent.user_map, None
         elif message.kind == "notice":
             agent.new_role = None
         elif message.kind == "rework":
-            agent.reworks += 1
+            agent.reworks[message.cause] += 1
 
     def _move(self, agent: Agent, head: Message | None) -> None:
         agent.head, agent.handover, agent.ended_map = head, None, None
@@ -291,7 +295,9 @@ class Session:
             channel.closed |= mail.close
             channel.queue.extend([mail] if mail.text else [])
         else:
-            self.agents[mail.to].inbox.append(mail)
+            (receiver := self.agents[mail.to]).inbox.append(mail)
+            if mail.sender == USER and receiver.parent:
+                receiver.steered += (mail.text,)
         self.mail[mail.id] = mail
         self.sends.add((mail.sender, mail.call))
 
@@ -320,6 +326,7 @@ class Session:
             self.file_changes[-1] = replace(last, restores=self.changes_before.get(rewind.head or 0, 0))
         self._move(agent, None if rewind.head is None else self.messages[rewind.head])
         agent.uncollected.clear()  # they belong to the branch that is left
+        agent.situation = ""
 
     def _snapshot(self, snapshot: Snapshot) -> None:
         agent = self.agents[snapshot.agent]

@@ -8,6 +8,7 @@ import json
 from forkcli.protocol.blocks import Json
 from forkcli.protocol.records import Role
 
+FIXED_MODEL = "local:tiny"  # it is told nothing that it was not trained on
 FORKED = "Forked. You are now a child, and your task follows."
 PARENTS_CALL = "This call is your parent's. It does not run for you."
 NEVER_STARTED = "This call was never started: the turn was stopped before it."
@@ -53,7 +54,17 @@ def role_notice(role: Role | None) -> str:
     if role is None:
         return "You have left your role, and may use all your tools again."
     tools = "" if role.tools is None else f" You may use only these tools: {', '.join(role.tools) or 'none'}."
-    return f"From the role file {role.name}.md: you now act in that role.{tools}\n\n{role.instructions}".strip()
+    files = " Your commands can read files, but not change them." if role.read_only else ""
+    return f"From the role file {role.name}.md: you now act in that role.{tools}{files}\n\n{role.instructions}".strip()
+
+
+def answer_format(schema: Json) -> str:
+    spelled = json.dumps(schema, ensure_ascii=False)
+    return f"Your last message must be JSON alone, and fit this JSON Schema: {spelled}"
+
+
+def briefing(situation: str, news: str) -> str:
+    return "\n".join(filter(None, ["From forkagent, not the user:", situation, news]))
 
 
 def report(children: list[Json]) -> str:

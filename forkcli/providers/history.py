@@ -94,6 +94,8 @@ class History:
             content = _without_images(content)
         if message.kind != "reply":
             content = _paired(content, self.open_calls)
+            if message.situation or message.news:
+                content.append(text_block(wording.briefing(message.situation, message.news)))
         elif self.open_calls:
             before = self.plus("results", ())
         elif self.before is None:

@@ -11,14 +11,17 @@ from forkcli.kernel.kernel import Kernel
 from forkcli.kernel.tool import Call
 from forkcli.project.roles import load_role
 from forkcli.protocol import operations as ops
+from forkcli.protocol import wording
 from forkcli.protocol.agent import Agent, Bill
 from forkcli.protocol.blocks import Block, clean, text_block
 from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.events import Note
+from forkcli.protocol.plain import without_escapes
 from forkcli.protocol.records import MAIN, USER, Exec, ForkOptions, Mail, Status, Usage, UserMap, now
 from forkcli.providers import local
 from forkcli.runtime import rivals, timeline
 from forkcli.runtime.attachments import attachments
+from forkcli.runtime.git_status import git_status
 from forkcli.runtime.toolset import Toolset
 from forkcli.store import index, resume_options
 
@@ -75,11 +78,14 @@ class Actions:
             attached = await asyncio.to_thread(attachments, op.text, self._kernel.machine.folder, warnings.append)
         for warning in warnings:
             self._journal.warn(warning)
+        starting = not (main.situation or main.start.tree or main.setup.model == wording.FIXED_MODEL)
+        status = await asyncio.to_thread(git_status, self._kernel.machine.folder) if starting else ""
         if main.live:
             self._mail(main, op.text, attached)
         else:
             self._bring_up_to_date()
-            self._journal.say(main, "prompt", [text_block(op.text), *attached])
+            briefing = self._kernel.briefings.take(main, status)
+            self._journal.say(main, "prompt", [text_block(op.text), *attached], **briefing)
             self._table.start(main)
 
     async def go_on(self, _: ops.Continue) -> None:
@@ -189,7 +195,7 @@ class Actions:
         commands, main = self._kernel.commands, self._session.main
         done = await commands.execute(main, commands.command(main, ""), op.command, network=True)
         output = done.output.rstrip() + (f"\n[The command {done.ending}.]" if done.code else "")
-        self._kernel.mailboxes.notify(main, f"The user ran `{op.command}`:\n{output}")
+        self._kernel.mailboxes.notify(main, f"The user ran `{op.command}`:\n{without_escapes(output)}")
         return output
 
     async def plan_restoration(self, op: ops.PlanRestoration) -> ops.Restoration | None:

@@ -14,6 +14,7 @@ from forkcli.protocol.records import Setup, WorkspaceKind
 from forkcli.runtime import prompt
 from forkcli.tools.access import Access
 from forkcli.tools.calculate import CALCULATE
+from forkcli.tools.changes import ChangeTools
 from forkcli.tools.context import ToolContext
 from forkcli.tools.files import FileTools
 from forkcli.tools.messages import message_tools
@@ -39,6 +40,7 @@ class Toolset:
         roles = partial(load_role, context.folder, known_tools=kernel.tools)
         self._built_in = [
             *ProcessTools(kernel.forks, kernel.maps, kernel.journal, kernel.routes, roles, workspace).tools(),
+            *ChangeTools(context, kernel.journal.session, kernel.completion).tools(),
             *message_tools(kernel.mailboxes),
             *FileTools(context, access).tools(),
             *SearchTools(context, access).tools(),

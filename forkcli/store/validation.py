@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from forkcli.protocol.blocks import Block
 from forkcli.protocol.limits import MAX_NUMBER, check_nesting
-from forkcli.protocol.records import Charge, Mail, Message, Record, Setup, ToolEnd, UserMap
+from forkcli.protocol.records import AgentStarted, Charge, Mail, Message, Record, Setup, Status, ToolEnd, UserMap
 
 _is_name = re.compile(r"[a-zA-Z0-9_-]+").fullmatch
 _NESTED = frozenset({dict, list})
@@ -26,6 +26,10 @@ def is_valid(record: Record) -> bool:
         return _is_result(record.result) and "content" in record.result and record.result["tool_use_id"] == record.call
     if type(record) is Mail:
         return _all_text_or_media(record.attached)
+    if type(record) is Status and type(record.data) in _NESTED:
+        check_nesting([record.data])
+    if (type(record) is AgentStarted or type(record) is UserMap) and record.terms.schema:
+        check_nesting([record.terms.schema])
     if type(record) is Setup:
         check_nesting([*record.tools, record.thinking])
         names = {tool["name"] for tool in record.tools if _is_tool(tool)}

@@ -1,5 +1,6 @@
 """The tools that make and end agents: fork, map, join, kill and exec."""
 
+import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -11,7 +12,8 @@ from forkcli.kernel.children.forks import BatchPlan, Forks
 from forkcli.kernel.children.maps import Maps
 from forkcli.kernel.tool import Arguments, Call, Phase, Result, Tool
 from forkcli.project.roles import RoleFile
-from forkcli.protocol import setups, templates
+from forkcli.protocol import schemas, setups, templates
+from forkcli.protocol.blocks import Json
 from forkcli.protocol.errors import BadInputError, ToolError
 from forkcli.protocol.records import Exec, ForkOptions, Setup, WorkspaceKind
 from forkcli.providers.routes import Routes
@@ -50,6 +52,12 @@ class Batch(Arguments, kw_only=True):
     budget_usd: Annotated[
         Annotated[float, Meta(gt=0, le=MOST_DOLLARS)] | None, Meta(description="The most for each child, out of yours")
     ] = None
+    repair: Annotated[
+        bool, Meta(description="An isolated child whose changes conflict redoes them on the new files")
+    ] = False
+    schema: Annotated[
+        Json | None, Meta(description="A JSON Schema that each answer must fit. It comes back as `data`")
+    ] = None
 
 
 class ForkArguments(Batch, kw_only=True):
@@ -65,6 +73,8 @@ class ForkArguments(Batch, kw_only=True):
         Meta(description="A command that must pass on isolated children's combined changes, or none is merged"),
     ] = None
     race: Annotated[bool, Meta(description="The first child to pass check wins, and the rest are killed")] = False
+    checks: Annotated[list[str], Meta(description='In place of check: one for each prompt, or ""')] = []
+    merge: Annotated[bool, Meta(description="false keeps isolated children's changes apart, for diff and merge")] = True
 
 
 class MapArguments(Batch, kw_only=True):
@@ -113,12 +123,12 @@ class ProcessTools:
         ]
 
     async def _fork(self, call: Call, given: ForkArguments) -> Result:
-        if problem := _contradiction(given):
+        if problem := _contradiction(given) or await _batch_problem(given):
             raise ToolError(f"{problem} No child was started.")
         variables = {name: str(value) for name, value in given.variables.items()}
         role = self._role(name) if (name := given.role or given.exec) else None
         model = given.model or (role.model if role and given.history != "all" else "")
-        isolating = given.race or given.check_merged
+        isolating = given.race or given.check_merged or given.repair or not given.merge
         options = ForkOptions(
             background=given.background,
             budget_usd=given.budget_usd,
@@ -126,19 +136,25 @@ class ProcessTools:
             check=given.check,
             check_merged=given.check_merged,
             race=given.race,
+            merge=given.merge,
+            repair=given.repair,
+            schema=given.schema,
         )
         setup = self._other_setup(call.agent.setup, model, given.effort) if model or given.effort else None
-        plan = BatchPlan(
-            options, _prompts(given), setup, role.filled(call.agent.variables | variables) if role else None, variables
-        )
+        filled = role.filled(call.agent.variables | variables) if role else None
+        plan = BatchPlan(options, _prompts(given), setup, filled, variables, tuple(given.checks))
         return await self.forks.fork(call, given.prompts, plan)
 
     async def _map(self, call: Call, given: MapArguments) -> Result:
-        if problem := templates.problem_with(given.stages, ["item"]):
+        if problem := templates.problem_with(given.stages, ["item"]) or await _batch_problem(given):
             raise ToolError(problem)
-        workspace = given.workspace or self.default_workspace
         options = ForkOptions(
-            budget_usd=given.budget_usd, workspace=workspace, check=given.check, stages=tuple(given.stages)
+            budget_usd=given.budget_usd,
+            workspace=given.workspace or ("isolated" if given.repair else self.default_workspace),
+            check=given.check,
+            repair=given.repair,
+            schema=given.schema,
+            stages=tuple(given.stages),
         )
         return await self.maps.map(call, list(map(str, given.items)), BatchPlan(options, _prompts(given)))
 
@@ -178,6 +194,14 @@ def _prompts(given: Batch) -> int | None:
     return given.history if isinstance(given.history, int) else None if given.history == "all" else 0
 
 
+async def _batch_problem(given: Batch) -> str:
+    if given.repair and given.workspace not in (None, "isolated"):
+        return "`repair` needs isolated children."
+    if given.schema is not None and (problem := await asyncio.to_thread(schemas.problem_with, given.schema)):
+        return f"`schema` is not a usable JSON Schema: {problem}"
+    return ""
+
+
 def _contradiction(given: ForkArguments) -> str:
     named = [name for name in ("role", "model", "effort") if getattr(given, name)]
     if named and given.history == "all":
@@ -187,7 +211,15 @@ def _contradiction(given: ForkArguments) -> str:
         )
     if given.role and given.exec:
         return "Give `role` or `exec`, not both."
-    if given.race and not given.check:
+    if given.checks and (given.check or len(given.checks) != len(given.prompts)):
+        return f"`checks` needs one command for each of the {len(given.prompts)} prompts, and no `check` beside it."
+    if not given.merge and given.workspace not in (None, "isolated"):
+        return "`merge: false` needs isolated children."
+    if not given.merge and (given.repair or given.check_merged):
+        return "With `merge: false` nothing is merged, so `repair` and `check_merged` would have nothing to do."
+    if given.race and given.repair:
+        return "A race merges only its winner, so it takes no `repair`."
+    if given.race and not (given.check or (given.checks and all(map(str.strip, given.checks)))):
         return "A race needs a `check` to decide it."
     if given.check_merged and (given.background or given.workspace not in (None, "isolated")):
         return "`check_merged` needs isolated children that you wait for."

@@ -9,6 +9,7 @@ from msgspec import Meta
 from forkcli.kernel.commands import Background, Commands
 from forkcli.kernel.tool import Arguments, Call, Result, Tool
 from forkcli.protocol.errors import ToolError
+from forkcli.protocol.plain import without_escapes
 from forkcli.tools.context import ToolContext
 
 DEFAULT_SECONDS = 120.0
@@ -58,7 +59,8 @@ class ShellTools:
         async with self._workspaces.watching(agent, given.command) as changed:
             done = await commands.execute(agent, command, given.command, timeout=given.timeout_s, network=given.network)
         ending = f"\n[The command {done.ending}.]" if done.code else ""
-        return Result((done.output.rstrip() + ending).strip("\n"), error=bool(done.code), changed=tuple(changed))
+        output = without_escapes(done.output).rstrip()
+        return Result((output + ending).strip("\n"), error=bool(done.code), changed=tuple(changed))
 
     async def _output(self, call: Call, given: OutputArguments) -> Result:
         jobs = self._commands.background.get(call.agent.id, {})
@@ -68,10 +70,14 @@ class ShellTools:
             job.task.cancel()
         await asyncio.wait([job.task], timeout=None if given.stop else given.wait_s)
         if not job.task.done():
-            return Result(f"{job.command.take_output()}\n[{given.id} is running.]".lstrip("\n"))
+            return _report(job.command.take_output(), f"{given.id} is running")
         del jobs[given.id]
         await self._workspaces.snapshot(call.agent)
         if job.task.cancelled():
-            return Result(f"{job.command.take_output()}\n[{given.id} was stopped.]".lstrip("\n"))
+            return _report(job.command.take_output(), f"{given.id} was stopped")
         done = job.task.result()
-        return Result(f"{done.output}\n[{given.id} {done.ending}.]".lstrip("\n"), error=bool(done.code))
+        return _report(done.output, f"{given.id} {done.ending}", error=bool(done.code))
+
+
+def _report(output: str, state: str, *, error: bool = False) -> Result:
+    return Result(f"{without_escapes(output)}\n[{state}.]".lstrip("\n"), error=error)

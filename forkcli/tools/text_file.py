@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from forkcli.protocol.errors import ToolError
+from forkcli.tools.nearest import nearest_lines
 
 LARGEST_WHOLE = 50 << 20  # larger files can be read in parts, but not edited
 _MARKS = {
@@ -56,7 +57,9 @@ class TextFile:
         """`old` matches whatever line ends the file has."""
         spans = list(self._find(old))
         if not spans:
-            raise ToolError("`old` is not in the file. It must match exactly, white space too; read the file again.")
+            nearest = nearest_lines(_as_shown(self.text), _as_shown(old))
+            advice = f"The nearest lines:\n{nearest}" if nearest else "Read the file again."
+            raise ToolError(f"`old` is not in the file. It must match exactly, white space too. {advice}")
         if len(spans) > 1 and not every:
             where = ", ".join(str(self.text.count("\n", 0, start) + 1) for start, _ in spans[:8])
             raise ToolError(f"`old` is in the file {len(spans)} times (lines {where}). Give more of it, or set `all`.")

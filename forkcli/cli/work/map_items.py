@@ -23,6 +23,7 @@ from forkcli.protocol.records import ForkOptions, Item, WorkspaceKind
 from forkcli.protocol.session import Session
 from forkcli.runtime import Chat, Runtime
 from forkcli.runtime.items import read_items
+from forkcli.runtime.schema_file import read_schema
 from forkcli.store import loading
 
 LARGE = 50
@@ -43,21 +44,30 @@ class MapInput:
         out: Path | None,
         workspace: WorkspaceKind | None,
         check: str | None,
+        *,
+        repair: bool = False,
+        schema: Path | None = None,
     ) -> Self:
+        if repair and workspace not in (None, "isolated"):
+            raise BadInputError(f"--repair needs isolated items, so it cannot go with --workspace {workspace}.")
         if not all(stage.removeprefix("!").strip() for stage in stages):
             raise BadInputError("A template is empty. Say what to do with each {item}.")
         if out:
-            loading.refuse_to_overwrite(out, path, Path(session or ""))
+            loading.refuse_to_overwrite(out, path, Path(session or ""), schema or Path())
         fields = [name for stage in stages for name in templates.fields_in(stage)]
         items = read_items(path, fields)
         for number, item in enumerate(items, 1):
             if problem := templates.problem_with(stages, list(templates.item_values(item))):
                 raise BadInputError(problem if number == 1 else f"Item {number}: {problem}")
         _warn_of_gaps(items, fields)
-        kind = workspace or config.load_config().workspace
-        return cls(
-            items, ForkOptions(workspace=kind, check=check and clean(check), stages=tuple(map(clean, stages))), out
+        terms = ForkOptions(
+            workspace=workspace or ("isolated" if repair else config.load_config().workspace),
+            check=check and clean(check),
+            repair=repair,
+            schema=read_schema(schema) if schema else None,
+            stages=tuple(map(clean, stages)),
         )
+        return cls(items, terms, out)
 
     @property
     def commands(self) -> list[str]:

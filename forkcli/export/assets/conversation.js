@@ -3,7 +3,7 @@
 const drawn = new Map(); // from an agent or a part to its element
 const fillers = new WeakMap();
 const SUBJECTS = ["command", "cmd", "file_path", "path", "pattern", "description", "url", "query"];
-const KINDS = { prompt: "User", reply: "Assistant", rework: "Failed check", results: "Notice", handover: "Notice" };
+const KINDS = { prompt: "User", reply: "Assistant", rework: "Sent back", results: "Notice", handover: "Notice" };
 const CHILDREN_AT_FIRST = 12;
 
 function fold(spec, summary, body) {

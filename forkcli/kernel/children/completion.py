@@ -7,16 +7,18 @@ from collections.abc import AsyncIterator, Sequence
 from msgspec.structs import replace
 
 from forkcli.kernel.children.merge_review import Rejection
-from forkcli.kernel.children.merges import Merges
+from forkcli.kernel.children.merges import Merges, Rejections
 from forkcli.kernel.children.races import Races
+from forkcli.kernel.children.repairs import Repairs
 from forkcli.kernel.commands import Commands
 from forkcli.kernel.process_table import ProcessTable
 from forkcli.kernel.workspaces import Workspaces
 from forkcli.machine import Machine
-from forkcli.protocol import templates, wording
+from forkcli.protocol import schemas, templates, wording
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import text_block
 from forkcli.protocol.errors import ToolError, WorkspaceError
+from forkcli.protocol.plain import without_escapes
 from forkcli.protocol.records import CheckResult, ForkOptions, Status, now
 from forkcli.sandbox.choice import best_sandbox
 from forkcli.sandbox.shell import Completed
@@ -43,14 +45,19 @@ class ChildCompletion:
         self._commands = commands
         self.merges = Merges(machine, workspaces, output_files, self._check_combined)
         self.races = Races(journal, table)
+        self._repairs = Repairs(journal, table, self.merges)
+        self._combined: dict[Agent, CheckResult] = {}  # each child's `check_merged`, until its status has it
         self._warned = False
 
-    async def prepare(self, parent: Agent, options: ForkOptions, siblings: Sequence[Agent]) -> str:
+    async def prepare(
+        self, parent: Agent, options: ForkOptions, siblings: Sequence[Agent], checks: Sequence[str] = ()
+    ) -> str:
         """Approve a batch's commands before any child is paid for. Returns the tree that isolated ones start from."""
         if options.workspace != "shared":
             await self.warn_if_unconfined()
         commands = [
             options.check,
+            *map(str.strip, checks),
             options.check_merged,
             *(stage[1:] for stage in options.stages if stage.startswith("!")),
         ]
@@ -103,8 +110,13 @@ class ChildCompletion:
 
     async def catch_up(self, agent: Agent) -> None:
         """Bring a revived isolated child onto its parent's files as they are now."""
-        if agent.parent and agent.start.tree and agent.stages_begun and (notice := await self.merges.rebase(agent)):
-            self._journal.say(agent, "notice", [text_block(notice)])
+
+        def tell(conflicts: str) -> None:
+            if conflicts:
+                self._journal.say(agent, "notice", [text_block(conflicts)])
+
+        if agent.parent and agent.start.tree and agent.stages_begun:
+            await self.merges.rebase(agent, tell)
 
     async def run_for(
         self,
@@ -131,7 +143,7 @@ class ChildCompletion:
             return await self.run_for(agent, shown, line, stdin, variables)
 
     async def conclude(self, agent: Agent) -> Status | None:
-        """Check and merge an agent that has given its answer. None if a failed check has sent it back to work."""
+        """Check and merge an agent that has given its answer. None if it was sent back to work."""
         status, options = Status(agent=agent.id, status="done"), agent.start.terms
         if agent.start.tree:
             await self._workspaces.snapshot(agent)  # before the check, so that what it writes is not merged
@@ -140,14 +152,21 @@ class ChildCompletion:
             abandoned = await self._workspaces.of(agent).abandoned_work()
             if erased := tuple(path for path in status.files if path in abandoned):
                 return await self._rejected(agent, status, Rejection(wording.ERASED_WORK, erased))
+        if options.schema is not None:
+            answer = self._journal.session.answer(agent)
+            try:
+                status = replace(status, data=await asyncio.to_thread(schemas.data_in, answer, options.schema))
+            except schemas.MisfitError as error:
+                return self._misfit(agent, status, str(error))
         if verdict := self.races.passed(agent):
             status = replace(status, check=verdict)
         elif options.check:
             done = await self.run_for(agent, options.check, options.check, self._journal.session.answer(agent), {})
             status = replace(status, check=self._verdict(done, isolated=bool(agent.owner.start.tree)))
-            if done.code and not options.race and agent.reworks < MOST_REWORKS:
+            if done.code and not options.race and agent.reworks["check"] < MOST_REWORKS:
                 await self._discard_check_output(agent)
-                said = f"The check `{options.check}` {done.ending}. Mend that, then report again.\n\n{done.output}"
+                output = without_escapes(done.output)
+                said = f"The check `{options.check}` {done.ending}. Mend that, then report again.\n\n{output}"
                 self._journal.say(agent, "rework", [text_block(said.strip())])
                 return None
             if done.code:
@@ -157,7 +176,14 @@ class ChildCompletion:
         if options.race and (lost := await self.races.claim(agent, status.check)):
             return lost
         merging = agent.unmerged and options.merge and not self._merged_as_batch(agent)
-        if merging and (rejection := await self.merges.merge_on_exit(agent, status.check)):
+        rejection = await self.merges.merge_on_exit(agent, status.check) if merging else None
+        status = replace(status, check_merged=self._combined.pop(agent, None))
+        if rejection and self._repairs.due(agent, rejection):
+            await self._commands.stop_background(agent)  # they run in the copy that is about to go
+            await self._repairs.await_turn(agent, rejection.conflicts)
+            await self._repairs.begin(agent, rejection.conflicts)
+            return None
+        if rejection:
             return await self._rejected(agent, status, rejection)
         if options.race:
             self.races.win(agent)
@@ -165,12 +191,45 @@ class ChildCompletion:
 
     async def merge_batch(self, parent: Agent, siblings: Sequence[Agent]) -> None:
         """Merge the children that were held back, to be checked or approved together."""
-        ready = (each for each in siblings if each.status == "done" and each.unmerged and each.start.terms.merge)
-        held = sorted(ready, key=lambda c: c.last.time)
-        if held:
-            rejections = await self.merges.merge(parent, {child: child.last.check for child in held})
+        while True:
+            ready = (each for each in siblings if each.status == "done" and each.unmerged and each.start.terms.merge)
+            rejections = await self.merge_on_request(parent, sorted(ready, key=lambda child: child.last.time))
+            repairing = []
             for child, rejection in rejections.items():
-                self._journal.emit(await self._rejected(child, child.last, rejection))
+                if child.live:
+                    continue
+                if not self._repairs.due(child, rejection):
+                    self._journal.emit(await self._rejected(child, child.last, rejection))
+                elif sibling := self._repairs.ahead_of(child, rejection.conflicts):
+                    repairing.append(sibling)  # this one's turn comes in the next round
+                else:
+                    await self._repairs.begin(child, rejection.conflicts)
+                    repairing.append(child)
+            if not repairing:
+                return
+            for child in repairing:
+                while child.live:
+                    await self._table.sleep(parent, child)
+
+    async def merge_on_request(self, parent: Agent, children: Sequence[Agent]) -> Rejections:
+        """Merge children that have ended. One that is revived meanwhile is left out."""
+        if not children:
+            return {}
+        endings = {child: child.last for child in children}
+        checks = {child: child.last.check for child in children}
+        rejections = await self.merges.merge(parent, checks, lambda child: child.last is endings[child])
+        for child in children:
+            if (verdict := self._combined.pop(child, None)) and not child.live:
+                self._journal.emit(replace(child.last, check_merged=verdict))
+        return rejections
+
+    def _misfit(self, agent: Agent, status: Status, why: str) -> Status | None:
+        """What a command printed does not go back to the model, which did not write it."""
+        stages = agent.start.terms.stages
+        if agent.reworks["schema"] >= MOST_REWORKS or (stages and stages[-1].startswith("!")):
+            return _ended(status, why)
+        self._journal.say(agent, "rework", [text_block(f"{why} Answer again, with the JSON alone.")], cause="schema")
+        return None
 
     def _merged_as_batch(self, child: Agent) -> bool:
         parent, options = child.parent, child.start.terms
@@ -178,11 +237,14 @@ class ChildCompletion:
         awaited = not options.background and (child.start.call in parent.started_calls or parent.user_map is not None)
         return awaited and not options.race and (bool(options.check_merged) or self.merges.review.may_ask(parent))
 
-    async def _check_combined(self, parent: Agent, command: str, tree: str) -> Rejection | None:
+    async def _check_combined(
+        self, parent: Agent, children: Sequence[Agent], command: str, tree: str
+    ) -> Rejection | None:
         with contextlib.closing(self._machine.isolate(tree)) as combined:
             done = await self.run_for(parent, command, command, "", {}, combined)
         reason = f"With all the children's changes together, `{command}` {done.ending}. Nothing was merged."
-        return Rejection(reason, check=self._verdict(done, isolated=True)) if done.code else None
+        self._combined |= dict.fromkeys(children, self._verdict(done, isolated=True))
+        return Rejection(reason) if done.code else None
 
     async def _rejected(self, child: Agent, status: Status, rejection: Rejection) -> Status:
         try:
@@ -191,7 +253,10 @@ class ChildCompletion:
             saved = ""
         session = self._journal.session.header.id
         reason = f"{rejection.reason} {saved}The user can take it with `forkagent merge {session} --agent {child.id}`."
-        return _ended(replace(status, conflicts=rejection.conflicts, check=rejection.check or status.check), reason)
+        if child.parent and _may_merge(child.parent) and not rejection.conflicts:
+            together = status.check_merged and status.check_merged.status == "failed"
+            reason += f" So can your `merge` tool, {'with a set that passes' if together else 'if they want it'}."
+        return _ended(replace(status, conflicts=rejection.conflicts), reason)
 
     async def _discard_check_output(self, agent: Agent) -> None:
         if agent.start.tree:
@@ -200,12 +265,18 @@ class ChildCompletion:
 
     def _verdict(self, done: Completed, *, isolated: bool) -> CheckResult:
         if done.code:
-            return CheckResult("failed", done.output[-_REPORTED_OUTPUT:])
+            return CheckResult("failed", without_escapes(done.output)[-_REPORTED_OUTPUT:])
         if isolated and not best_sandbox().remaps_paths and self._machine.project.has_editable_install():
             return CheckResult(
                 "unverified", "It passed, but an editable install may have made it test the parent's code."
             )
         return CheckResult("passed")
+
+
+def _may_merge(parent: Agent) -> bool:
+    """The rows of the user's own map are read by the user, who has no tools."""
+    offered = any(tool.get("name") == "merge" for tool in parent.setup.tools)
+    return offered and not parent.user_map and (parent.rights is None or "merge" in parent.rights)
 
 
 def _ended(status: Status, failure: str = "") -> Status:

@@ -2,9 +2,12 @@
 
 import asyncio
 import contextlib
+import dataclasses
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+
+from msgspec.structs import replace
 
 from forkcli.config import DEFAULT_AGENTS, DEFAULT_ITEMS, Limits
 from forkcli.kernel.children.completion import ChildCompletion
@@ -29,6 +32,12 @@ class BatchPlan:
     setup: Setup | None = None  # None is the parent's
     role: Role | None = None
     variables: dict[str, str] = field(default_factory=dict)
+    checks: tuple[str, ...] = ()  # one for each prompt, in place of the check in `terms`
+
+    def for_child(self, index: int) -> "BatchPlan":
+        if not self.checks:
+            return self
+        return dataclasses.replace(self, terms=replace(self.terms, check=self.checks[index].strip() or None))
 
 
 class Forks:
@@ -55,10 +64,10 @@ class Forks:
         parent, siblings = call.agent, self._session.batches[call.agent.id, call.id]
         if unstarted := prompts[len(siblings) :]:
             self.admit(parent, len(unstarted))
-            tree = await self._completion.prepare(parent, plan.terms, siblings)
+            tree = await self._completion.prepare(parent, plan.terms, siblings, plan.checks)
             self.admit(parent, len(unstarted))  # others may have forked meanwhile
             for prompt in unstarted:
-                self.start_child(call, plan, tree, prompt)
+                self.start_child(call, plan.for_child(len(siblings)), tree, prompt)
         if plan.terms.background:
             return self._reports.result(parent, siblings)
         await self._wait(parent, siblings)
@@ -121,7 +130,7 @@ class Forks:
                 await self._wait(parent, children, deadline)
             while children and all(child.live for child in children):
                 await self._table.sleep(parent, parent, deadline=deadline)
-        return self._reports.result(parent, children)
+        return self._reports.result(parent, children, progress=True)
 
     async def kill(self, killer: Agent, name: str) -> Result:
         victim = self._session.agents.get(name)

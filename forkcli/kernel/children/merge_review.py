@@ -33,7 +33,7 @@ class Rejection:
 
     reason: str
     conflicts: tuple[str, ...] = ()
-    check: CheckResult | None = None  # of `check_merged`
+    redoable: bool = False  # the child could make its changes again on its parent's files
 
     @classmethod
     def of_conflict(cls, result: Applied) -> "Rejection":
@@ -42,7 +42,7 @@ class Rejection:
             if result.obstructed
             else "Its changes conflict with yours, so none was applied. Send it a message to revive it on your files."
         )
-        return cls(reason, tuple(map(clean, result.conflicts)))
+        return cls(reason, tuple(map(clean, result.conflicts)), redoable=not result.obstructed)
 
 
 class MergeReview:
@@ -85,8 +85,16 @@ class MergeReview:
             left = Rejection("The user took other children's changes, and left these. Nothing of them was merged.")
         except ToolError as error:
             taken, left = frozenset(), Rejection(f"{error} Nothing was merged.")
-        rejections |= {offer.child: left for offer in asked if offer.child.id not in taken}
-        return [*free, *(offer for offer in asked if offer.child.id in taken)]
+        chosen = [*free, *(offer for offer in asked if offer.child.id in taken)]
+        for offer in (each for each in asked if each.child.id not in taken):
+            rejections[offer.child] = left
+            if (
+                taken and offer.child.start.terms.repair
+            ):  # one that was left for a clash is redone, and asked about anew
+                patches = [each.patch for each in [*chosen, offer]]
+                if (result := (await merging.combine(workspace, self._snapshots, ours, patches))[-1]).conflicts:
+                    rejections[offer.child] = Rejection.of_conflict(result)
+        return chosen
 
     async def _ask(
         self, parent: Agent, ours: str, free: list[Offer], asked: list[Offer], blocked: list[Proposal], warning: str

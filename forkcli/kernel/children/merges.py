@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -22,8 +22,8 @@ GATHER_SECONDS = 0.5  # children that end this close together share a question
 _SHOWN_PATCH = 20_000
 
 Rejections = dict[Agent, Rejection]
-# Runs a batch's `check_merged` on a tree, and gives the rejection if it fails.
-CombinedCheck = Callable[[Agent, str, str], Awaitable[Rejection | None]]
+# Runs a batch's `check_merged` on the tree that holds these children's changes, and gives the rejection if it fails.
+CombinedCheck = Callable[[Agent, Sequence[Agent], str, str], Awaitable[Rejection | None]]
 
 
 @dataclass
@@ -59,7 +59,7 @@ class Merges:
                         await asyncio.sleep(GATHER_SECONDS)
                     batch = {each: verdict for each, verdict in queue.waiting.items() if each not in queue.decided}
                     batch = {child: check} if child.start.terms.check_merged else _without_combined_checks(batch)
-                    rejections = await self.merge(child.parent, batch, queue.waiting)
+                    rejections = await self.merge(child.parent, batch, lambda each: each in queue.waiting)
                     queue.decided |= {each: rejections.get(each) for each in batch if each in queue.waiting}
                 return queue.decided[child]
         finally:
@@ -67,11 +67,11 @@ class Merges:
             queue.decided.pop(child, None)
 
     async def merge(
-        self, parent: Agent, checks: dict[Agent, CheckResult | None], wanted: Collection[Agent] | None = None
+        self, parent: Agent, checks: dict[Agent, CheckResult | None], wanted: Callable[[Agent], bool] = lambda _: True
     ) -> Rejections:
         """Merge these children in order. Returns why each of the others was not merged.
 
-        One that leaves `wanted` meanwhile, as a child does when it is killed during the question, is not merged.
+        One that is no longer `wanted`, such as a child that was killed during the question, is not merged.
         """
         rejections: Rejections = {}
         try:
@@ -80,7 +80,7 @@ class Merges:
             self._snapshots.require(*(tree for child in checks for tree in (child.base, child.tree)))
             offers = [Offer(child, check, child.tree, Patch(child.base, child.tree)) for child, check in checks.items()]
             offers = await self._checked_and_approved(parent, offers, rejections)
-            if offers := [offer for offer in offers if wanted is None or offer.child in wanted]:
+            if offers := [offer for offer in offers if wanted(offer.child)]:
                 await to_the_end(self._land(parent, offers, rejections))
         except (ToolError, WorkspaceError) as error:
             rejections |= {
@@ -101,7 +101,8 @@ class Merges:
             return True
         ours, patches = await self._workspaces.current(parent), [offer.patch for offer in offers]
         combined = (await merging.combine(self._workspaces.of(parent), self._snapshots, ours, patches))[-1].tree
-        if combined != ours and (failure := await self._check_combined(parent, command, combined)):
+        children = [offer.child for offer in offers]
+        if combined != ours and (failure := await self._check_combined(parent, children, command, combined)):
             rejections |= {offer.child: failure for offer in offers}
             return False
         return True
@@ -114,8 +115,11 @@ class Merges:
             else:
                 self._workspaces.record(offer.child, offer.child.tree, base=offer.tree)
 
-    async def rebase(self, child: Agent) -> str:
-        """Put the child's unmerged changes on its parent's files. Returns what to tell it of those that conflict."""
+    async def rebase(self, child: Agent, tell: Callable[[str], None]) -> None:
+        """Put the child's unmerged changes on its parent's files.
+
+        `tell` gets what to say of those that conflict. It comes first, so that a crash cannot drop them unannounced.
+        """
         assert child.parent
         self._snapshots.require(child.base, child.tree)
         theirs, before = await self._workspaces.current(child.parent), child.tree
@@ -128,9 +132,13 @@ class Merges:
                 f"You now have your parent's latest files. Your changes to {', '.join(merged.conflicts)} conflicted "
                 "with them and are not applied; your other changes are. Read those files again and redo this:\n\n"
             ) + self._output_files.shorten(patch, "conflict", _SHOWN_PATCH)
+        tell(notice)
         self._workspaces.leave(child)  # its next copy has the new base as git's HEAD
         self._workspaces.record(child, tree, base=theirs, branch=child.parent.owner.git_branch)
-        return notice
+
+    async def diff(self, reader: Agent, steps: Sequence[tuple[str, str]], paths: Sequence[str]) -> str:
+        self._snapshots.require(*(tree for step in steps for tree in step))
+        return clean("".join([await self._workspaces.of(reader).diff(*step, paths) for step in steps]))
 
     async def keep_patch(self, child: Agent) -> Path:
         patch = await self._workspaces.of(child).diff(child.base, child.tree, binary=True)

@@ -36,6 +36,8 @@ class Stages:
             extras = [wording.role_notice(start.role) if start.role else "", self._completion.describe(agent)]
             text = "\n\n".join(filter(None, [wording.assignment(agent.id, task), *extras]))
             preamble = len(wording.assignment(agent.id, ""))
+        if start.terms.schema is not None and agent.stages_begun + 1 >= len(start.terms.stages):
+            text += f"\n\n{wording.answer_format(start.terms.schema)}"
         keep_from = None if agent.stages_begun else start.keep_from
         self._journal.say(agent, "task", [text_block(text)], keep_from=keep_from, preamble=preamble)
         return None

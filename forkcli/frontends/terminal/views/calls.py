@@ -7,7 +7,7 @@ from rich.text import Text
 from forkcli.frontends.terminal.screen import figures
 from forkcli.frontends.terminal.screen.lines import ACCENT, BAD, GOOD, QUIET, fold, hang, styled, wrap
 from forkcli.frontends.terminal.screen.text import one_line, verbatim
-from forkcli.protocol.blocks import Block, text_of
+from forkcli.protocol.blocks import Block, Json, text_of
 
 RESULT_ROWS = 4
 DIFF_ROWS = 24
@@ -20,6 +20,9 @@ _SUBJECTS = {
     "read_file": ("path",),
     "grep": ("pattern", "path"),
     "glob": ("pattern", "path"),
+    "diff": ("id", "paths"),
+    "merge": ("ids",),
+    "join": ("ids",),
     "send": ("to", "message"),
 }
 
@@ -33,7 +36,8 @@ def subject(call: Block) -> str:
         if call["name"] == name and isinstance(arguments.get(key), list):
             return figures.count(len(arguments[key]), noun)
     chosen = [arguments[key] for key in _SUBJECTS.get(call["name"], ()) if key in arguments]
-    if chosen or len(arguments) == 1:
+    chosen = [part for value in chosen for part in (value if isinstance(value, list) else [value])]
+    if chosen or (len(arguments) == 1 and call["name"] != "join"):
         return one_line(" ".join(map(_spelled, chosen or arguments.values())))
     return one_line(" ".join(f"{key}={_spelled(value)}" for key, value in arguments.items()))
 
@@ -61,11 +65,34 @@ def outcome(call: Block | None, result: Block, diff: str, width: int, *, full: b
     failed = result.get("is_error")
     if diff and not failed:
         rows = diff_rows(diff, width - 4, None if full else DIFF_ROWS, names=False)
+    elif call and call["name"] == "diff" and text.startswith("diff --git "):
+        rows = diff_rows(text, width - 4, None if full else DIFF_ROWS)
+    elif call and call["name"] == "merge" and not full and (entries := entries_in(result)):
+        rows = [row for entry in entries for row in _merge_rows(entry, width - 4)]
     elif call and call["name"] == "read_file" and "\n" in text.strip() and not (full or failed):
         rows = [styled(figures.count(text.strip().count("\n") + 1, "line"), QUIET)]
     else:
         rows = wrap(text, width - 4, BAD if failed else QUIET, None if full else RESULT_ROWS)
     return hang(styled("  └ ", QUIET), rows)
+
+
+def entries_in(result: Block) -> list[Json]:
+    """The children that a result lists. Empty if it is an error's sentence, or was cut short."""
+    try:
+        entries = json.loads(text_of(result.get("content") or ""))
+    except (ValueError, RecursionError):
+        return []
+    listed = isinstance(entries, list) and all(isinstance(each, dict) and "id" in each for each in entries)
+    return entries if listed else []
+
+
+def _merge_rows(entry: Json, width: int) -> list[Text]:
+    if entry.get("merged"):
+        sign, text = styled("✓ ", GOOD), f"{entry['id']} merged: {', '.join(entry.get('files', ())) or 'no change'}"
+    else:
+        where = f" ({', '.join(entry['conflicts'])})" if entry.get("conflicts") else ""
+        sign, text = styled("✗ ", BAD), f"{entry['id']} not merged{where}. {entry.get('message', '')}"
+    return hang(sign, wrap(text, width - 2, QUIET, RESULT_ROWS))
 
 
 def diff_rows(diff: str, width: int, limit: int | None = None, *, names: bool = True) -> list[Text]:

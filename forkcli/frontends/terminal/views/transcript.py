@@ -24,7 +24,7 @@ from forkcli.frontends.terminal.views import calls, tree
 from forkcli.frontends.terminal.views.activity import Activities
 from forkcli.frontends.terminal.views.draft import Draft, prose
 from forkcli.protocol.agent import Agent
-from forkcli.protocol.blocks import Block, text_of
+from forkcli.protocol.blocks import Block, Json, text_of
 from forkcli.protocol.events import Delta, Note, RequestSent, Retrying
 from forkcli.protocol.records import LIVE, Event, Message, Rewind, Status, ToolEnd, ToolStart
 from forkcli.protocol.session import Session
@@ -53,6 +53,7 @@ class Transcript:
         self._results_number: int | None = None
         self._reply: Message | None = None
         self._answered: set[str] = set()
+        self._drawn: dict[Agent, Status] = {}  # each child that a tree in scrollback shows, and in which state
         self._writing = self._thought = self._after_call = self._any = False
         self._parts: list[Part] = []
 
@@ -153,6 +154,7 @@ class Transcript:
 
     def siblings(self, roots: list[Agent], number: int | None = None) -> None:
         """Leave the children of one call in scrollback, as they are now."""
+        self._drawn |= {root: root.last for root in roots}
         # If they cannot all be listed, a short sample says as much as a long one.
         height = UNWRAPPED if self.full else TREE_ROWS if len(roots) <= TREE_ROWS else TREE_ROWS // 2
         self.add(lambda width: tree.Tree(width, self.activities).rows(roots, height, tree.title(roots)), number)
@@ -239,13 +241,26 @@ class Transcript:
             self._call(call, styled("●", BAD if result.get("is_error") else GOOD))
         number, self._results_number = self._results_number, None
         roots = self._children(call_id)
-        if roots and not self.full and not result.get("is_error"):
+        if call and call["name"] in ("join", "kill") and not self.full and (entries := calls.entries_in(result)):
+            self._reported(entries, number)
+        elif roots and not self.full and not result.get("is_error"):
             background = any(root.live for root in roots)
             text = "  └ running in the background" if background else f"↩ results of {tree.headcount(roots)}"
             self.add(lambda width: [fit(styled(text, QUIET), width)], number, joined=bool(call))
         else:
             self.add(lambda width: calls.outcome(call, result, diff, width, full=self.full), number, joined=bool(call))
             self._after_call = True
+
+    def _reported(self, entries: list[Json], number: int | None) -> None:
+        """The children that a `join` or `kill` told of. Those that have ended get a tree, unless they just had one."""
+        known = [each for each in entries if str(each["id"]) in self.session.agents]
+        ended = [self.session.agents[str(each["id"])] for each in known if each.get("status") not in LIVE]
+        if unseen := [child for child in ended if self._drawn.get(child) is not child.last]:
+            self.siblings(unseen)
+        parts = [f"↩ results of {tree.headcount(ended)}"] if ended else []
+        if running := len(entries) - len(ended):
+            parts.append(f"{running:,} still running" if ended else f"  └ {running:,} still running")
+        self.add(lambda width: [fit(styled(" · ".join(parts), QUIET), width)], number, joined=True)
 
     def _said(self, message: Message, texts: list[str], number: int | None) -> None:
         if message.kind == "summary" and not self.full:

@@ -1,0 +1,58 @@
+"""What an agent learns after its system prompt was frozen. It rides on the next prompt or results."""
+
+from typing import TypedDict
+
+from forkcli.approval.queue import Approvals
+from forkcli.kernel.commands import Commands
+from forkcli.protocol import wording
+from forkcli.protocol.agent import Agent
+from forkcli.protocol.session import Session
+
+_MODES = {
+    "ask": "edits, merges and commands need the user's approval",
+    "edits": "edits and merges in the project are allowed, and commands need the user's approval",
+    "plan": "no file may change and commands run read-only, so look, then say what you would do",
+    "yes": "nothing needs approval",
+}
+_WORKSPACES = {
+    "shared": "You work in the project's real folder.",
+    "read-only": "You may read files, but not change them.",
+    "isolated": "You work in a private copy of the files, at the same paths, where edits and commands need no "
+    "approval and `git diff` shows only your work. The user decides whether to merge it.",
+}
+
+
+class Briefing(TypedDict, total=False):
+    """Fields of a `Message`."""
+
+    situation: str
+    news: str
+
+
+class Briefings:
+    def __init__(self, session: Session, approvals: Approvals, commands: Commands) -> None:
+        self._session, self._approvals, self._commands = session, approvals, commands
+
+    def take(self, agent: Agent, *news: str) -> Briefing:
+        """For a message that is being saved: how things stand, if the agent does not know, and what has happened."""
+        if agent.setup.model == wording.FIXED_MODEL:
+            return {}
+        situation = self._situation(agent)
+        # A child's task tells it of its own workspace, so it needs to hear only of a change of mode.
+        known = not agent.situation or situation in agent.situation if agent.parent else situation == agent.situation
+        ended = self._commands.newly_ended(agent)
+        return {"situation": "" if known else situation, "news": "\n".join(filter(None, [*news, *ended]))}
+
+    def _situation(self, agent: Agent) -> str:
+        mode, terms = self._approvals.mode, agent.start.terms
+        said = [f"The approval mode is `{mode}`: {_MODES[mode]}."]
+        if mode != "yes" and not self._approvals.can_ask:
+            said.append("Nobody can be asked, so what needs approval is denied unless a rule allows it.")
+        if agent.parent is None:
+            if self._session.header.source or terms.workspace != "shared":
+                said.append(_WORKSPACES[terms.workspace])
+            if terms.check:
+                said.append(f"When you end, this must pass: `{terms.check}`")
+            if terms.schema is not None:
+                said.append(wording.answer_format(terms.schema))
+        return " ".join(said)
