@@ -33,6 +33,7 @@ ISOLATED = (
     "commit of the files that you start from, so `git diff` shows only your work. You may commit on top of it: your "
     "parent is told the subjects. Do not amend that commit, and end with it in HEAD's history."
 )
+KEPT_APART = ISOLATED.replace("It is merged when you end.", "Your parent decides whether to merge it.")
 ERASED_WORK = (
     "It moved git's HEAD off the commit that it started from, so its changes could erase uncommitted work. "
     "None was applied."

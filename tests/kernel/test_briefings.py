@@ -5,8 +5,11 @@ import os
 
 import pytest
 
+from forkcli.frontends.terminal.views.view import View
 from forkcli.protocol import operations as ops
+from forkcli.protocol.session import Session
 from forkcli.runtime.git_status import git_status
+from forkcli.store import reader
 from forkcli.tools.nearest import nearest_lines
 from tests.support import Reply, call, eventually
 
@@ -99,7 +102,8 @@ def test_the_nearest_lines_are_those_with_the_right_neighbours():
     assert nearest_lines(text, "zzzz") == nearest_lines(text, "\n") == ""
 
 
-def test_join_diff_and_merge_are_drawn_without_json(desk):
+@pytest.mark.needs("git", "bwrap")
+async def test_join_diff_and_merge_are_drawn_without_json(desk):
     desk.script(
         main=[
             call("fork", prompts=["TASK-way"], background=True, merge=False),
@@ -109,9 +113,13 @@ def test_join_diff_and_merge_are_drawn_without_json(desk):
         ],
         way=[call("write_file", path="a.txt", content="new\n")],
     )
-    shown = desk.cli("replay", desk.run("TASK-main", "--yes")["session"]).out
+    view = View(session := Session())
+    for record in reader.read((await desk.ask(yes=True)).session).records:
+        session.apply(record)
+        view.apply(record)
+    shown = "\n".join(row.plain for row in view.transcript.take(100))
     assert all(text in shown for text in ("join 1", "↩ results of 1 child", "+new", "✓ 1 merged: a.txt")), shown
-    assert '"id"' not in shown
+    assert '"id"' not in shown and shown.count("◆ fork") == 1
 
 
 async def test_the_system_prompt_and_tools_stay_small(desk):

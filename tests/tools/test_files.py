@@ -96,6 +96,7 @@ async def test_a_prompt_brings_the_files_and_images_that_it_names(desk):
         "text",
         "text",
         "image",
+        "text",
     ] and "NOTED" in desk.api.asked[0].said
 
 

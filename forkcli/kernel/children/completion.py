@@ -81,7 +81,7 @@ class ChildCompletion:
         said = {
             "shared": "",
             "read-only": "You may read files, but not change them.",
-            "isolated": wording.ISOLATED,
+            "isolated": wording.ISOLATED if options.merge else wording.KEPT_APART,
         }[options.workspace]
         if (told := self._journal.session.header.folder) != str(self._machine.folder):  # on a worker
             said = f"{said} Here the project is not at {told}, so use relative paths in commands.".strip()
