@@ -40,7 +40,8 @@ async def test_the_request_body_is_what_the_model_was_sent_and_imports_again(des
     assert list(rules.prompt(body))[: len(sent)] == sent and body["model"] == last["model"]
     rules.check(body | {"messages": [*body["messages"], {"role": "user", "content": "More"}]})
     session = loading.load(saved).session
-    assert Imported(out).texts == [message.text for message in session.path(session.agents[agent])]
+    texts = [text.partition("\nFrom forkagent, not the user:")[0] for text in Imported(out).texts]
+    assert texts == [message.text for message in session.path(session.agents[agent])]
 
 
 def test_a_transcript_becomes_a_valid_request_with_no_import(tmp_path):
