@@ -5,21 +5,23 @@ child's own work. It converts no line ends and runs no filters, so that a checko
 """
 
 import contextlib
+import copy
 import os
 import shutil
 import subprocess
 import tempfile
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import WorkspaceError
 from forkcli.sandbox.policy import Mount
-from forkcli.workspace.entries import SUBMODULE, is_folder
-from forkcli.workspace.git import git, joined, split
+from forkcli.workspace.entries import SUBMODULE, Change, Entry, is_folder
+from forkcli.workspace.git import git, split
 from forkcli.workspace.project import Project
-from forkcli.workspace.snapshots import RAW_ATTRIBUTES, Snapshots, parse_entries
+from forkcli.workspace.snapshots import RAW_ATTRIBUTES, Snapshots, index_lines, parse_entries
 
 START_MESSAGE = "Uncommitted work at the fork"
 _MOST_COMMITS = 50
@@ -43,12 +45,19 @@ class Start:
 class ChildGit:
     def __init__(self, project: Project, snapshots: Snapshots, files: Path, state: Path) -> None:
         self._project, self._snapshots, self._files, self._state = project, snapshots, files, state
-        self._folder = files / ".git"
+        self._folder, self._mounted = files / ".git", files
+        self._enter: Sequence[str] = ()
         # The objects of starting commits. The project's copies share them, and see no other project's.
         self._shared = project.state / "start-objects"
         self._sources = {"start-objects": self._shared}
         if project.git_folder:
             self._sources["objects"] = project.shared_git_folder / "objects"
+
+    def seen_through(self, real: Path, mounted: Path, enter: Sequence[str]) -> "ChildGit":
+        """The same repository under an overlay, which this process reaches at `real` and a command at `mounted`."""
+        view = copy.copy(self)
+        view._folder, view._mounted, view._enter = real / ".git", mounted, enter
+        return view
 
     def mounts(self) -> list[Mount]:
         mounts = [Mount(source, self._state / name) for name, source in self._sources.items()]
@@ -73,14 +82,19 @@ class ChildGit:
             shutil.copy(shallow, self._folder)
 
     def make_start(self, tree: str) -> Start:
-        """Commit `tree`, which the copy holds now, on top of the user's HEAD."""
+        """Commit `tree` on top of the user's HEAD."""
         project = self._project
         head = project.ask("rev-parse", "--verify", "HEAD^{commit}").strip() if project.git_folder else ""
         committed = parse_entries(project.ask("ls-tree", "-r", "-z", head)) if head else {}
         wanted = self._snapshots.entries(tree)
         changed = [path for path, entry in wanted.items() if committed.get(path) != entry]
         gone = [path for path, entry in committed.items() if path not in wanted and entry.mode != SUBMODULE]
-        self._snapshots.link_objects((wanted[path].blob for path in changed), self._shared)
+        algorithm = "sha256" if 'objectformat = "sha256"' in project.settings_for_copies else "sha1"
+        names = self._snapshots.copy_blobs({wanted[path].blob for path in changed}, self._shared, algorithm)
+        changes = [Change(path, None, Entry(wanted[path].mode, names[wanted[path].blob])) for path in changed]
+        lines = index_lines(
+            [*changes, *(Change(path, None, None) for path in gone)], 64 if algorithm == "sha256" else 40
+        )
         with tempfile.TemporaryDirectory(dir=self._state) as scratch:
             variables = {
                 "GIT_INDEX_FILE": f"{scratch}/index",
@@ -92,10 +106,8 @@ class ChildGit:
                 return git(*arguments, folder=self._files, variables=_OFFLINE | variables, stdin=stdin)
 
             run("read-tree", head or "--empty")
-            if gone:
-                run("update-index", "--force-remove", "-z", "--stdin", stdin=joined(gone))
-            if changed:
-                run("update-index", "--add", "--replace", "-z", "--stdin", stdin=joined(changed))
+            if lines:
+                run("update-index", "--replace", "-z", "--index-info", stdin=lines)
             commit, uncommitted = head, list[str]()
             if changed or gone or not head:
                 written = run("write-tree", "--missing-ok").strip()
@@ -135,9 +147,15 @@ class ChildGit:
         """Empty if the child has never moved HEAD, or has broken its repository."""
         if is_folder(self._folder) and (self._folder / "logs").exists():
             with contextlib.suppress(WorkspaceError, subprocess.TimeoutExpired):
-                variables = _OFFLINE | {"GIT_DIR": str(self._folder)}
+                variables = _OFFLINE | {"GIT_DIR": str(self._mounted / ".git")}
                 return git(
-                    "rev-list", *arguments, folder=self._files, variables=variables, stdin=stdin, timeout=_READ_SECONDS
+                    "rev-list",
+                    *arguments,
+                    folder=self._mounted,
+                    variables=variables,
+                    stdin=stdin,
+                    timeout=_READ_SECONDS,
+                    enter=self._enter,
                 )
         return ""
 

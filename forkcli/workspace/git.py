@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from forkcli.protocol.errors import NoSnapshotsError, WorkspaceError
@@ -20,11 +20,13 @@ def git(
     ok_statuses: tuple[int, ...] = (0,),
     timeout: float | None = None,
     holding: tuple[int, ...] = (),
+    enter: Sequence[str] = (),  # a command that runs another where `folder` is mounted
 ) -> str:
     """Its output, with file names decoded as Python decodes them. It keeps the locks in `holding`, even if we die."""
     try:
         done = subprocess.run(
-            [*_GIT, *arguments], cwd=folder, env=_environment(variables), input=stdin, capture_output=True,
+            [*enter, *_GIT, *(["-C", str(folder)] if enter else []), *arguments], cwd=folder,
+            env=_environment(variables), input=stdin, capture_output=True,
             timeout=timeout, check=False, start_new_session=True, pass_fds=holding,
         )  # fmt: skip
     except FileNotFoundError:

@@ -14,6 +14,7 @@ from forkcli import config
 from forkcli.protocol.errors import WorkspaceError
 from forkcli.workspace.entries import Change, Entry
 from forkcli.workspace.git import git, joined, split, start_git
+from forkcli.workspace.trees import Trees, write_object
 
 _SETTINGS = "[core]\nbare = true\nfsync = none\nlooseCompression = 1\n[gc]\nauto = 0\n"
 # Bytes are stored as they are, whatever the project's .gitattributes asks for.
@@ -40,6 +41,7 @@ class Snapshots:
             "GIT_CONFIG_NOSYSTEM": "1",
             **_IDENTITY,
         }
+        self.trees = Trees(path / "objects", lambda tree: os.fsencode(self.git("cat-file", "tree", tree)))
 
     def create(self) -> None:
         """Make the repository without `git init`, so that two processes may do it at once."""
@@ -79,16 +81,10 @@ class Snapshots:
         return True
 
     def changed(self, old: str, new: str) -> tuple[str, ...]:
-        return () if old == new else tuple(split(self.git("diff-tree", "-r", "-z", "--name-only", old, new)))
+        return tuple(change.path for change in self.changes(old, new))
 
     def changes(self, old: str, new: str) -> list[Change]:
-        listing = [] if old == new else split(self.git("diff-tree", "-r", "-z", "--raw", old, new))
-        changes = []
-        for fields, path in zip(listing[::2], listing[1::2], strict=True):
-            old_mode, new_mode, old_blob, new_blob, status = fields[1:].split()
-            before, after = Entry(old_mode, old_blob), Entry(new_mode, new_blob)
-            changes.append(Change(path, None if status == "A" else before, None if status == "D" else after))
-        return changes
+        return self.trees.changes(old, new)
 
     def renames(self, old: str, new: str, changes: Sequence[Change]) -> dict[str, str]:
         """For each path that was renamed, its old one."""
@@ -120,19 +116,28 @@ class Snapshots:
 
             yield read
 
-    def link_objects(self, blobs: Iterable[str], objects: Path) -> None:
-        """Hard-link these objects into another repository, where possible, so that it need not compress them again."""
-        for blob in blobs:
+    def copy_blobs(self, blobs: Collection[str], objects: Path, algorithm: str) -> dict[str, str]:
+        """Put these into another repository, by hard link where possible. Returns their names there."""
+        names: dict[str, str] = {}
+        for blob in blobs if algorithm == "sha1" else ():
             with contextlib.suppress(OSError):
                 (objects / blob[:2]).mkdir(exist_ok=True)
-                os.link(self.path / "objects" / blob[:2] / blob[2:], objects / blob[:2] / blob[2:])
+                with contextlib.suppress(FileExistsError):
+                    os.link(self.path / "objects" / blob[:2] / blob[2:], objects / blob[:2] / blob[2:])
+                names[blob] = blob
+        if rest := set(blobs) - set(names):
+            with self.blob_reader() as read:
+                names |= {blob: write_object(objects, b"blob", b"".join(read(blob)), algorithm) for blob in rest}
+        return names
 
-    def ignored(self, names: Collection[str], files: Path, excludes: Path, index: Path) -> list[str]:
+    def ignored(
+        self, names: Collection[str], files: Path, excludes: Path, index: Path, enter: Sequence[str] = ()
+    ) -> list[str]:
         """Those that the rules in `files` and `excludes` ignore, unless the index holds them."""
         variables = {"GIT_WORK_TREE": str(files), "GIT_INDEX_FILE": str(index)}
         arguments = ["-c", f"core.excludesFile={excludes}", "check-ignore", "-z", "--stdin"]
         paths = joined(f"./{name}" for name in names)  # or a name such as :!x would be read as a pattern
-        listing = self.git(*arguments, folder=files, variables=variables, stdin=paths, ok_statuses=(0, 1))
+        listing = self.git(*arguments, folder=files, variables=variables, stdin=paths, ok_statuses=(0, 1), enter=enter)
         return [name.removeprefix("./") for name in split(listing)]
 
     def ignored_in(self, tree: str, names: Collection[str]) -> list[str]:
@@ -155,6 +160,8 @@ class Snapshots:
         """Three-way. It changes no file."""
         if base in (ours, theirs) or ours == theirs:
             return Merged(theirs if ours == base else ours)
+        if self.trees.applies_cleanly(changes := self.changes(base, theirs), base, ours):
+            return Merged(self.apply(ours, changes))
         root = self.commit(base)
         sides = [self.commit(tree, root) for tree in (ours, theirs)]
         try:
@@ -172,16 +179,12 @@ class Snapshots:
         return self.apply(tree, [change for change in self.changes(tree, source) if change.path in wanted])
 
     def apply(self, tree: str, changes: Sequence[Change]) -> str:
-        with tempfile.TemporaryDirectory() as scratch:
-            index = {"GIT_INDEX_FILE": f"{scratch}/index"}
-            self.git("read-tree", tree, variables=index)
-            self.git("update-index", "--replace", "-z", "--index-info", variables=index, stdin=index_lines(changes))
-            return self.git("write-tree", variables=index).strip()
+        return self.trees.apply(tree, changes)
 
 
-def index_lines(changes: Iterable[Change]) -> bytes:
+def index_lines(changes: Iterable[Change], name_length: int = 40) -> bytes:
     """For `git update-index --index-info`."""
-    gone = Entry("0", "0" * 40)
+    gone = Entry("0", "0" * name_length)
     ordered = sorted(changes, key=lambda change: change.new is not None)
     return joined(f"{' '.join(change.new or gone)}\t{change.path}" for change in ordered)
 
