@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from forkcli.sandbox import bubblewrap
+from forkcli.sandbox.landlock import sandbox as landlock
 from tests.support import Desk
 
 # CI repeats one run, so that a failure there belongs to the change. Elsewhere each run tries new cases.
@@ -38,7 +39,7 @@ def seed():
 def pytest_runtest_setup(item):
     """A test that needs a missing program is skipped, except in CI, which installs them all."""
     for program in (name for mark in item.iter_markers("needs") for name in mark.args):
-        special = {"bwrap": lambda: bubblewrap.works(), "root": lambda: os.geteuid() == 0}
+        special = {"bwrap": bubblewrap.works, "landlock": landlock.works, "root": lambda: os.geteuid() == 0}
         if not (special[program]() if program in special else shutil.which(program)):
             (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs a working {program}")
 
@@ -57,3 +58,15 @@ def desk(tmp_path, monkeypatch, no_real_credentials):
             monkeypatch.setenv(name, value)
         yield desk
     assert not desk.refusals
+
+
+@pytest.fixture
+def no_bubblewrap(desk, monkeypatch):
+    """It is installed and fails, as on Ubuntu 24.04."""
+    (desk.root / "bin").mkdir()
+    (desk.root / "bin/bwrap").symlink_to("/bin/false")
+    desk.env["PATH"] = f"{desk.root}/bin:{os.environ['PATH']}"
+    monkeypatch.setenv("PATH", desk.env["PATH"])
+    bubblewrap.works.cache_clear()
+    yield
+    bubblewrap.works.cache_clear()

@@ -53,11 +53,11 @@ class Commands:
         if not _may_use_bash(agent) and (not lasting or _is_forking(agent)):
             raise ToolError("You may not use bash, so you cannot run a command as a check or a stage either.")
         sandboxed = self._workspaces.confined(agent, kind) and (await asyncio.to_thread(best_sandbox)).confines
-        if sandboxed and not network:
-            return
         root, in_copy = self._machine.project.root, kind == "isolated" or agent.owner.start.tree
         if in_copy and not best_sandbox().remaps_paths and mentions(command, str(root)):
             raise ToolError(f"Here {root} is your parent's folder, not your copy. Use paths relative to your own.")
+        if sandboxed and not network:
+            return
         title = "Run a command with the network" if sandboxed else "Run a command"
         offers = tuple(rules.rules_for_command(command))
         await self._machine.approvals.require(

@@ -16,6 +16,7 @@ from forkcli.providers import local
 from forkcli.runtime.options import Options, settled_model
 from forkcli.runtime.runtime import Runtime
 from forkcli.sandbox import bubblewrap
+from forkcli.sandbox.landlock import sandbox as landlock
 from forkcli.workspace.git import git
 
 LIVE_BUDGET = 0.50
@@ -24,6 +25,11 @@ _LIVE_PROMPT = (
     "Then reply with both results."
 )
 _MERGING_GIT = (2, 38)
+_APPARMOR = (
+    "On Ubuntu 24.04, allow it with: "
+    "echo 'abi <abi/4.0>, profile bwrap /usr/bin/bwrap flags=(unconfined) { userns, }' "
+    "| sudo tee /etc/apparmor.d/bwrap && sudo apparmor_parser -r /etc/apparmor.d/bwrap"
+)
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,7 @@ class Finding:
 
 
 async def findings(options: Options, *, live: bool) -> AsyncIterator[Finding]:
-    for finding in (_storage(), _credentials(), *_local_models(), _git(), _ripgrep(), _bubblewrap()):
+    for finding in (_storage(), _credentials(), *_local_models(), _git(), _ripgrep(), _sandbox(), _bubblewrap()):
         yield finding
     try:
         runtime = Runtime(replace(options, limits={"budget": LIVE_BUDGET, "max_agents": 2, "concurrency": 2}))
@@ -89,15 +95,24 @@ def _ripgrep() -> Finding:
     return Finding("note", "ripgrep", "not installed, so grep is slower", "Install the package ripgrep.")
 
 
+def _sandbox() -> Finding:
+    commands = "the commands of read-only and isolated children"
+    if bubblewrap.works():
+        return Finding("ok", "sandbox", f"bubblewrap confines {commands}")
+    if landlock.works():
+        return Finding("ok", "sandbox", f"Landlock (version {landlock.version()}) and seccomp confine {commands}")
+    why = "it needs Linux 6.2 or later, with Landlock turned on"
+    if landlock.version() >= landlock.LEAST_VERSION:
+        why = "a trial of it failed"
+    remedy = f"Make bubblewrap work. Landlock cannot stand in for it here: {why}."
+    return Finding("note", "sandbox", f"none, so {commands} are not confined, and each asks", remedy)
+
+
 def _bubblewrap() -> Finding:
-    unconfined = "so the commands of read-only and isolated children are not confined"
     if not shutil.which("bwrap"):
-        return Finding(
-            "note", "bubblewrap", f"not installed, {unconfined}", "On Linux, install the package bubblewrap."
-        )
+        return Finding("note", "bubblewrap", "not installed", f"On Linux, install the package bubblewrap. {_APPARMOR}")
     if not bubblewrap.works():
-        remedy = "Allow it user namespaces: on Ubuntu 24.04, by an AppArmor profile for bwrap with `userns,`."
-        return Finding("note", "bubblewrap", f"installed but forbidden, {unconfined}", remedy)
+        return Finding("note", "bubblewrap", "installed, but it may not make a user namespace", _APPARMOR)
     if not bubblewrap.overlays_work():
         said = "works, but ignored folders such as .venv are read-only in copies"
         return Finding("note", "bubblewrap", said, "Private writes to them need bubblewrap 0.11 and Linux 5.11.")

@@ -20,7 +20,7 @@ _OWN_DEVICES = ["--dev", "/dev", "--proc", "/proc"]
 
 class Bubblewrap:
     confines = remaps_paths = True
-    warning = ""
+    warning = advice = ""
 
     async def run(self, invocation: Invocation, policy: Policy) -> Completed:
         variables = environment.without_secrets(invocation.variables, policy.passed_variables)
@@ -57,7 +57,6 @@ def wrap(argv: list[str], policy: Policy, filter_descriptor: int) -> list[str]:
     options = ["--seccomp", str(filter_descriptor), "--setenv", "TMPDIR", "/tmp", "--chdir", str(policy.folder)]
     if policy.network:
         options.append("--share-net")
-        policy = replace(policy, readable=(*policy.readable, Path("/etc/resolv.conf")))  # often a link into /run
     stack = layers(policy)
     # A project that is / would bring the machine's own /dev and /proc back, so ours go on after it.
     at_root = [argument for layer in stack if layer.target == Path("/") for argument in _arguments(layer)]

@@ -1,6 +1,7 @@
 """The best sandbox that works on this machine."""
 
 from forkcli.sandbox import bubblewrap
+from forkcli.sandbox.landlock import sandbox as landlock
 from forkcli.sandbox.policy import Policy
 from forkcli.sandbox.sandbox import Invocation, Sandbox
 from forkcli.sandbox.shell import Completed
@@ -9,9 +10,10 @@ from forkcli.sandbox.shell import Completed
 class NoSandbox:
     confines = remaps_paths = False
     warning = (
-        "bubblewrap does not work here, so nothing confines the commands of read-only and isolated agents. "
-        "Each needs approval, and could reach any file."
+        "bubblewrap does not work here, nor does Landlock, so nothing confines the commands of read-only and isolated "
+        "agents. Each needs approval, and could reach any file."
     )
+    advice = ""
 
     async def run(self, invocation: Invocation, policy: Policy) -> Completed:
         return await invocation.run(policy.folder)
@@ -19,4 +21,6 @@ class NoSandbox:
 
 def best_sandbox() -> Sandbox:
     """The first call blocks while it tries them."""
-    return bubblewrap.Bubblewrap() if bubblewrap.works() else NoSandbox()
+    if bubblewrap.works():
+        return bubblewrap.Bubblewrap()
+    return landlock.Landlock() if landlock.works() else NoSandbox()

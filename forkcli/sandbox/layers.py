@@ -65,6 +65,8 @@ class _Rule:
 
 def layers(policy: Policy) -> list[Layer]:
     """In the order in which to apply them."""
+    if policy.network:
+        policy = replace(policy, readable=(*policy.readable, Path("/etc/resolv.conf")))  # often a link into /run
     applied: list[Layer] = []
     deciding = {Path("/"): _Rule(_Rank.TOOLCHAIN, Path("/"), Mount(Path("/"), Path("/")))}
     for rule in sorted(dict.fromkeys(_rules(policy)), key=lambda rule: (len(rule.path.parts), rule.rank)):

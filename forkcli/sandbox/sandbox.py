@@ -26,5 +26,6 @@ class Sandbox(Protocol):
     confines: bool  # it enforces a policy, so a command in it needs no approval
     remaps_paths: bool  # it can show a folder at another path, such as a copy at the project's
     warning: str  # tells the user what it cannot enforce
+    advice: str  # tells a confined agent how its commands must differ
 
     async def run(self, invocation: Invocation, policy: Policy) -> Completed: ...

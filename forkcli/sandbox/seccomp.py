@@ -29,12 +29,12 @@ _FIRST_X32_CALL = 0x40000000
 _AF_UNIX, _AF_VSOCK = 1, 40
 _SOCK_STREAM, _SOCK_SEQPACKET, _SOCK_TYPE_MASK = 1, 5, 0xF
 
-_LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06  # classic BPF
-_CALL, _ARCHITECTURE, _FIRST_ARGUMENT, _SECOND_ARGUMENT = 0, 4, 16, 24  # offsets in struct seccomp_data
-_ALLOW, _ERRNO = 0x7FFF0000, 0x00050000
+LOAD, AND, IF_EQUAL, IF_AT_LEAST, RETURN = 0x20, 0x54, 0x15, 0x35, 0x06  # classic BPF
+CALL, _ARCHITECTURE, FIRST_ARGUMENT, SECOND_ARGUMENT = 0, 4, 16, 24  # offsets in struct seccomp_data
+ALLOW, ERRNO = 0x7FFF0000, 0x00050000
 
 
-class _Step(NamedTuple):
+class Step(NamedTuple):
     code: int
     value: int
     then: str = ""  # the label to jump to; by default, the next step
@@ -51,25 +51,29 @@ def program() -> bytes:
     native = _ARCHITECTURES[platform.machine()]
     steps = [
         # Another instruction set numbers its calls differently, and io_uring makes sockets without a call.
-        _Step(_LOAD, _ARCHITECTURE),
-        _Step(_IF_EQUAL, native.audit, otherwise="absent"),
-        _Step(_LOAD, _CALL),
-        _Step(_IF_AT_LEAST, _FIRST_X32_CALL, then="absent"),
-        _Step(_IF_EQUAL, _IO_URING_SETUP, then="absent"),
-        _Step(_IF_EQUAL, native.socketpair, then="pair"),
-        _Step(_IF_EQUAL, native.socket, otherwise="allow"),
-        _Step(_LOAD, _FIRST_ARGUMENT),
-        _Step(_IF_EQUAL, _AF_UNIX, then="refuse"),
-        _Step(_IF_EQUAL, _AF_VSOCK, then="refuse", otherwise="allow"),  # it leads to a virtual machine's host
+        Step(LOAD, _ARCHITECTURE),
+        Step(IF_EQUAL, native.audit, otherwise="absent"),
+        Step(LOAD, CALL),
+        Step(IF_AT_LEAST, _FIRST_X32_CALL, then="absent"),
+        Step(IF_EQUAL, _IO_URING_SETUP, then="absent"),
+        Step(IF_EQUAL, native.socketpair, then="pair"),
+        Step(IF_EQUAL, native.socket, otherwise="allow"),
+        Step(LOAD, FIRST_ARGUMENT),
+        Step(IF_EQUAL, _AF_UNIX, then="refuse"),
+        Step(IF_EQUAL, _AF_VSOCK, then="refuse", otherwise="allow"),  # it leads to a virtual machine's host
         # A pair of datagram sockets can still send to any address. The other kinds only reach each other.
-        _Step(_LOAD, _SECOND_ARGUMENT, label="pair"),
-        _Step(_AND, _SOCK_TYPE_MASK),
-        _Step(_IF_EQUAL, _SOCK_STREAM, then="allow"),
-        _Step(_IF_EQUAL, _SOCK_SEQPACKET, then="allow"),
-        _Step(_RETURN, _ERRNO | errno.EACCES, label="refuse"),
-        _Step(_RETURN, _ERRNO | errno.ENOSYS, label="absent"),
-        _Step(_RETURN, _ALLOW, label="allow"),
+        Step(LOAD, SECOND_ARGUMENT, label="pair"),
+        Step(AND, _SOCK_TYPE_MASK),
+        Step(IF_EQUAL, _SOCK_STREAM, then="allow"),
+        Step(IF_EQUAL, _SOCK_SEQPACKET, then="allow"),
+        Step(RETURN, ERRNO | errno.EACCES, label="refuse"),
+        Step(RETURN, ERRNO | errno.ENOSYS, label="absent"),
+        Step(RETURN, ALLOW, label="allow"),
     ]
+    return assemble(steps)
+
+
+def assemble(steps: list[Step]) -> bytes:
     places = {step.label: place for place, step in enumerate(steps)}
     code = b""
     for following, step in enumerate(steps, 1):

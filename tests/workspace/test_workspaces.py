@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from forkcli.sandbox import bubblewrap
+from forkcli.sandbox.landlock import sandbox as landlock
 from forkcli.workspace import copies, project
 from forkcli.workspace.landing import Landing
 from tests.support import Reply, call, eventually, tasks, wait_for
@@ -19,19 +20,14 @@ LINES = "".join(f"line {n:02}\n" for n in range(30))
 
 
 @pytest.fixture
-def unconfined(desk, monkeypatch):
-    (desk.root / "bin").mkdir()
-    (desk.root / "bin/bwrap").symlink_to("/bin/false")
-    monkeypatch.setenv("PATH", f"{desk.root}/bin:{os.environ['PATH']}")
-    bubblewrap.works.cache_clear()
-    yield
-    bubblewrap.works.cache_clear()
+def unconfined(no_bubblewrap, monkeypatch):
+    monkeypatch.setattr(landlock, "works", lambda: False)
 
 
-@pytest.fixture(params=["bubblewrap", "unconfined"])
+@pytest.fixture(params=["bubblewrap", pytest.param("landlock", marks=pytest.mark.needs("landlock")), "unconfined"])
 def either_way(request):
-    if request.param == "unconfined":
-        request.getfixturevalue("unconfined")
+    if request.param != "bubblewrap":
+        request.getfixturevalue("unconfined" if request.param == "unconfined" else "no_bubblewrap")
     assert bubblewrap.works() == (request.param == "bubblewrap")
 
 

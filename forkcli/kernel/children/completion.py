@@ -83,6 +83,8 @@ class ChildCompletion:
             "read-only": "You may read files, but not change them.",
             "isolated": wording.ISOLATED if options.merge else wording.KEPT_APART,
         }[options.workspace]
+        if said:
+            said = f"{said} {best_sandbox().advice}".strip()
         if (told := self._journal.session.header.folder) != str(self._machine.folder):  # on a worker
             said = f"{said} Here the project is not at {told}, so use relative paths in commands.".strip()
         return f"{said} When you end, this must pass: `{options.check}`".strip() if options.check else said

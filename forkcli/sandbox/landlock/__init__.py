@@ -1,0 +1,1 @@
+"""Confinement where bubblewrap is missing or forbidden. It needs no namespace and no privilege."""

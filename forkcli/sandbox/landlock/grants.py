@@ -1,0 +1,71 @@
+"""A policy as Landlock can state it. Landlock only allows, and a folder's rights hold for all that is in it.
+
+So a folder with something hidden in it is not allowed as a whole: its other entries are, one by one.
+"""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from pathlib import Path
+
+from forkcli.sandbox.layers import Cover, Link, layers
+from forkcli.sandbox.policy import Mount, Policy
+
+
+class Access(IntEnum):
+    NONE = 0
+    LIST = 1  # the names in a folder, and nothing of a file
+    READ = 2
+    WRITE = 3
+
+
+@dataclass(frozen=True)
+class Grants:
+    paths: dict[Path, Access]  # with no link in them
+    links: list[Path]  # in hidden folders, on the way to those paths
+
+
+def grants(policy: Policy) -> Grants:
+    # Nothing can be shown at another path, so a copy is allowed where it lies, and what it stands for is only read.
+    moved = [mount for mount in policy.mounts if mount.source != mount.target]
+    places = [(mount.target, False) for mount in moved] + [(mount.source, mount.writable) for mount in policy.mounts]
+    in_place = tuple(Mount(_real(path), _real(path), writable) for path, writable in places)
+    decided, links = {Path("/"): Access.READ}, []
+    for layer in layers(replace(policy, mounts=in_place)):
+        if isinstance(layer, Link):
+            links.append(layer.target)
+        elif isinstance(layer, Mount):
+            decided[layer.target] = Access.WRITE if layer.writable else Access.READ
+        else:
+            decided[layer.target] = _hidden(layer)
+    for cover in layers(policy) if moved else ():  # what is hidden in the project is hidden in its copy
+        for mount in moved:
+            if isinstance(cover, Cover) and mount.target in cover.target.parents:
+                decided[_real(mount.source) / cover.target.relative_to(mount.target)] = _hidden(cover)
+    decided[Path("/dev")] = Access.NONE  # it has the user's terminals and shared memory
+    least_inside: dict[Path, Access] = {}
+    for path, access in decided.items():
+        for folder in path.parents:
+            least_inside[folder] = min(access, least_inside.get(folder, access))
+
+    def allow(path: Path, access: Access) -> Iterator[tuple[Path, Access]]:
+        whole = min(access, least_inside.get(path, access))
+        if whole:
+            yield path, whole
+        if whole < access:
+            with contextlib.suppress(OSError):
+                for entry in path.iterdir():
+                    if entry not in decided and not os.path.islink(entry):  # noqa: PTH114 (never raises)
+                        yield from allow(entry, access)
+
+    return Grants(dict(grant for path, access in decided.items() for grant in allow(path, access)), links)
+
+
+def _hidden(cover: Cover) -> Access:
+    return Access.NONE if cover.folder else Access.LIST
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
