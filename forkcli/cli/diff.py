@@ -2,22 +2,18 @@
 
 import os
 import sys
-from typing import TYPE_CHECKING
 
 from forkcli.cli.common import flags
+from forkcli.cli.common.sessions import isolated_agent, load
 from forkcli.frontends.headless.output import say
 from forkcli.protocol.plain import printable
-
-if TYPE_CHECKING:
-    pass
-from forkcli.cli.common.sessions import isolated_agent
 
 
 def diff(session: flags.Session = None, agent: flags.AgentId = "main") -> None:
     """Show the file changes of a branch or child that ran isolated."""
     from forkcli.workspace.snapshots import snapshot_store
 
-    base, tree = isolated_agent(session, agent).last_change
+    base, tree = isolated_agent(load(session)[1].session, agent).last_change
     patch = snapshot_store().diff(base, tree, binary=not sys.stdout.isatty())
     if not patch:
         say("It changed no file.")

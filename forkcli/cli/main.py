@@ -10,9 +10,13 @@ from typing import Annotated
 import typer
 
 from forkcli.cli import chat, compare, diff, doctor, export, fork, import_, jobs, merge, replay, rm, run, show, worker
+from forkcli.cli.bisect import bisect
+from forkcli.cli.blame import blame
+from forkcli.cli.commit import commit
 from forkcli.cli.common import database
 from forkcli.cli.list import list_sessions
 from forkcli.cli.map import map_items
+from forkcli.cli.undo import undo
 from forkcli.frontends.headless.output import discard, say
 from forkcli.protocol.errors import INTERRUPTED, ForkagentError, describe
 
@@ -40,6 +44,10 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "diff": diff.diff,
     "merge": merge.merge,
     "compare": compare.compare,
+    "undo": undo,
+    "commit": commit,
+    "blame": blame,
+    "bisect": bisect,
     "worker": worker.worker,
     "jobs": jobs.jobs,
     "doctor": doctor.doctor,

@@ -256,6 +256,13 @@ class CommitChanges(Operation[list[Commit]], frozen=True):
     """Make git commits of the agents' changes."""
 
 
+class CommitToBranch(Operation[Commit], frozen=True):
+    """Put an isolated agent's changes on a new git branch, and touch no file."""
+
+    agent: str
+    branch: str
+
+
 class Blame(Operation[list[BlamedLine]], frozen=True):
     runs = "beside"
     file: str

@@ -19,7 +19,7 @@ from forkcli.protocol.events import Note
 from forkcli.protocol.plain import without_escapes
 from forkcli.protocol.records import MAIN, USER, Exec, ForkOptions, Mail, Status, Usage, UserMap, now
 from forkcli.providers import local
-from forkcli.runtime import rivals, timeline
+from forkcli.runtime import rivals, timeline, tracing
 from forkcli.runtime.attachments import attachments
 from forkcli.runtime.git_status import git_status
 from forkcli.runtime.toolset import Toolset
@@ -63,6 +63,12 @@ class Actions:
             ops.Try: self.try_ways,
             ops.Compare: lambda _: rivals.compare(self._kernel),
             ops.Pick: self.pick,
+            ops.Undo: self.undo,
+            ops.CommitChanges: self.commit,
+            ops.CommitToBranch: lambda op: tracing.commit_to_branch(self._kernel, op),
+            ops.Blame: lambda op: tracing.blame_file(self._kernel, op),
+            ops.AskAuthor: lambda op: tracing.ask_author(self._kernel, op),
+            ops.Bisect: lambda op: tracing.bisect(self._kernel, op),
             ops.Compact: self.compact,
             ops.SetModel: self.set_model,
             ops.SetEffort: self.set_effort,
@@ -183,6 +189,14 @@ class Actions:
     async def pick(self, op: ops.Pick) -> None:
         self.require_idle("pick a rival")
         await rivals.pick(self._kernel, op)
+
+    async def undo(self, op: ops.Undo) -> ops.Undone:
+        self.require_idle("undo")
+        return await tracing.take_back(self._kernel, op)
+
+    async def commit(self, _: ops.CommitChanges) -> list[ops.Commit]:
+        self.require_idle("commit")
+        return await tracing.commit(self._kernel)
 
     async def aside(self, op: ops.Aside) -> str:
         agent = self._session.agent(op.agent)

@@ -1,7 +1,9 @@
 """Everything that one process shares, and the ways to open a session in it."""
 
 import asyncio
+import contextlib
 import os
+import tempfile
 import threading
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
@@ -25,7 +27,7 @@ from forkcli.protocol.records import MAIN, ForkOptions, Mode, Record, Source, Wo
 from forkcli.protocol.session import Session
 from forkcli.providers.history import FORKING_TOOLS
 from forkcli.providers.routes import Routes, import_sdk
-from forkcli.runtime import timeline, trust
+from forkcli.runtime import timeline, tracing, trust
 from forkcli.runtime.actions import Actions, Handlers
 from forkcli.runtime.chat import Chat
 from forkcli.runtime.options import Options, default_model
@@ -136,6 +138,18 @@ class Runtime:
         if kept and (forked or trunk.parent or trunk.role):
             chat.kernel.mailboxes.notify(chat.session.main, wording.HAND_FORK)
         return chat
+
+    async def ask_author(self, op: ops.AskAuthor) -> tuple[str, float | None]:
+        """The answer and its cost. No session is kept, since it would pass for the folder's latest."""
+        records = branch.opening(self.folder, setups.BLANK)
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            contextlib.closing(Journal.create(Path(scratch, "question.json"), records)) as journal,
+        ):
+            kernel = Kernel(journal, self.routes, self.machine, self.limits, attended=False)
+            answer = await tracing.ask_author(kernel, op)
+        index.forget_state(journal.session.header.id)
+        return answer, journal.session.main.bill.cost_usd
 
     async def install_tools(self, kernel: Kernel) -> None:
         """Give this machine's tools to a kernel whose session was set up on another."""

@@ -44,6 +44,10 @@ def state_folder(session: str) -> Path:
     return config.data_folder() / "state" / session
 
 
+def forget_state(session: str) -> None:
+    shutil.rmtree(state_folder(session), ignore_errors=True)
+
+
 def new_id() -> str:
     return os.urandom(5).hex()
 
@@ -114,7 +118,7 @@ def delete(path: Path) -> str | None:
     path.with_name(f"{path.name}.damaged").unlink(missing_ok=True)
     if path_of(session).exists():
         return None
-    shutil.rmtree(state_folder(session), ignore_errors=True)
+    forget_state(session)
     return session
 
 

@@ -1,5 +1,7 @@
 """Find and read the session that the user named."""
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -7,7 +9,10 @@ from forkcli.frontends.headless.output import say
 from forkcli.protocol.errors import BadInputError
 
 if TYPE_CHECKING:
+    from forkcli.machine import Machine
     from forkcli.protocol.agent import Agent
+    from forkcli.protocol.session import Session
+    from forkcli.store.journal import Journal
     from forkcli.store.reader import Saved
 
 
@@ -22,6 +27,36 @@ def load(session: str | None) -> "tuple[Path, Saved]":
     return path, saved
 
 
+def load_here(session: str | None, machine: "Machine") -> "tuple[Path, Session]":
+    """As `load`, for a session that must have worked on this project's files."""
+    from forkcli.changes import history
+
+    path, saved = load(session)
+    history.require_same_project(saved.session, machine.project)
+    return path, saved.session
+
+
+@contextlib.contextmanager
+def this_machine() -> "Iterator[Machine]":
+    """For a command that works on the files, and starts no agent."""
+    from forkcli.approval.queue import Approvals
+    from forkcli.machine import Machine
+
+    machine = Machine(Path.cwd().resolve(), Approvals("ask", [], can_ask=False))
+    machine.original.notify = say
+    with contextlib.closing(machine.project):
+        yield machine
+
+
+def writing_to(path: Path) -> "contextlib.closing[Journal]":
+    from forkcli.store import loading
+    from forkcli.store.journal import Journal
+
+    if not loading.is_own(path):
+        raise BadInputError(f"{path} is another program's transcript, so it has no snapshots of the files.")
+    return contextlib.closing(Journal.open(path))
+
+
 def to_resume(latest: bool, resume: str | None) -> Path | None:
     from forkcli.store import index
 
@@ -30,10 +65,10 @@ def to_resume(latest: bool, resume: str | None) -> Path | None:
     return index.latest(Path.cwd()) if latest else None if resume is None else index.find(resume)
 
 
-def isolated_agent(session: str | None, name: str) -> "Agent":
+def isolated_agent(session: "Session", name: str) -> "Agent":
     from forkcli.workspace.snapshots import snapshot_store
 
-    agent: Agent = load(session)[1].session.agent(name)
+    agent = session.agent(name)
     if not agent.start.tree:
         raise BadInputError(
             f"Agent {name} of that session did not run isolated, so its changes are already in its folder."

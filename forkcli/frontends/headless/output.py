@@ -29,6 +29,13 @@ def print_json(value: object) -> None:
     sys.stdout.buffer.flush()
 
 
+def print_report(value: object, text: str, *, as_json: bool) -> None:
+    if as_json:
+        print_json(value)
+    else:
+        print(printable(text), flush=True)
+
+
 def handle(path: Path) -> str:
     """The shortest way to name a session in a command."""
     from forkcli.store import index

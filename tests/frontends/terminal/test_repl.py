@@ -97,7 +97,7 @@ async def test_a_slip_in_a_command_is_named_and_the_draft_is_kept(desk, sit):
         assert user.draft == "/hlep"
         await user.enter("\x15/tell 1", "Usage: /tell ID TEXT")
         await user.enter("\x15/kill 9", "no agent '9'")
-        await user.enter("/he", "Ask a fork that leaves no trace")
+        await user.enter("/he", "and leave no trace")
         await user.turn("/tmp/shot is broken", "finished")
     assert desk.api.asked[0].said == "/tmp/shot is broken"
 
@@ -251,3 +251,25 @@ async def test_a_frame_larger_than_the_terminals_buffer_arrives_whole(desk, sit)
     async with sit() as user:
         await user.turn("TASK-main", "finished")
     assert user.raw.count(b"Line 002000 ") == 1
+
+
+@pytest.mark.needs("git", "bwrap")
+async def test_a_childs_change_is_traced_committed_and_undone(desk, sit):
+    desk.write({"a.txt": "start\n"})
+    desk.commit_all()
+    desk.git("config", "user.name", "The User")
+    desk.git("config", "user.email", "user@example.com")
+    desk.script(
+        main=[call("fork", prompts=["TASK-part"], workspace="isolated"), "READY"],
+        part=[call("bash", command="echo NEW >> a.txt")],
+        why=["BECAUSE"],
+    )
+    async with sit(yes=True) as user:
+        await user.turn("TASK-main", "READY")
+        await user.enter("/blame a.txt", "child 1 #5 2 │ NEW")
+        await user.enter("/blame a.txt:2 TASK-why", "BECAUSE")
+        await user.enter("/bisect '! grep NEW a.txt'", "a change by child 1")
+        await user.enter("/merge 1 --branch kept", "The git branch kept has its changes to a.txt")
+        await user.enter("/commit", "child 1: TASK-part")
+        await user.enter("/undo 1", "Took back the changes of child 1: a.txt")
+    assert desk.read("a.txt") == "start\n"

@@ -3,13 +3,15 @@
 from rich.text import Text
 
 from forkcli.frontends.terminal.chat_window import ChatWindow
+from forkcli.frontends.terminal.commands.rivals import split_options
 from forkcli.frontends.terminal.input.picker import Choice
 from forkcli.frontends.terminal.screen import figures
 from forkcli.frontends.terminal.screen.lines import WARNING, wrap
+from forkcli.frontends.terminal.views import tracing
 from forkcli.frontends.terminal.views.show import gist
 from forkcli.protocol import operations as ops
 from forkcli.protocol.errors import BadInputError
-from forkcli.protocol.records import Message
+from forkcli.protocol.records import MAIN, Message
 
 
 async def rewind(window: ChatWindow, argument: str) -> None:
@@ -47,7 +49,13 @@ async def switch(window: ChatWindow, _: str) -> None:
         window.recall(4)
 
 
-async def merge(window: ChatWindow, child: str) -> None:
+async def merge(window: ChatWindow, argument: str) -> None:
+    child, options = split_options(argument, ("branch",))
+    if "branch" in options:
+        window.doing("Committing")
+        made = await window.client.send(ops.CommitToBranch(child or MAIN, options["branch"]))
+        window.tell(tracing.branch_made(options["branch"], made))
+        return
     if child:
         window.doing("Merging")
         window.tell(await window.client.send(ops.MergeChild(child)))

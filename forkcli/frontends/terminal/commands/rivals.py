@@ -10,7 +10,7 @@ from forkcli.frontends.terminal.views.calls import diff_rows
 from forkcli.protocol import operations as ops
 from forkcli.protocol.errors import BadInputError
 
-_OPTION = re.compile(r"""(?:^|\s)--(check|models|isolated)(?=[\s=]|\Z)""")
+_OPTION = re.compile(r"""(?:^|\s)--(check|models|isolated|branch)(?=[\s=]|\Z)""")
 _VALUE = re.compile(r"""[\s=]+("[^"]*"|'[^']*'|\S+)""")
 _TRY_USAGE = "Usage: /try 3 PROMPT, or /try ONE WAY | ANOTHER. Add --check COMMAND or --models A,B."
 

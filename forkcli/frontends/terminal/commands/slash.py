@@ -13,12 +13,12 @@ from rich.text import Text
 
 from forkcli.config import Effort
 from forkcli.frontends.terminal.chat_window import ChatWindow
-from forkcli.frontends.terminal.commands import branching, rivals
+from forkcli.frontends.terminal.commands import branching, rivals, tracing
 from forkcli.frontends.terminal.input.picker import Choice
 from forkcli.frontends.terminal.screen import clipboard, figures
-from forkcli.frontends.terminal.screen.lines import ACCENT, QUIET, WARNING, hang, styled, wrap
+from forkcli.frontends.terminal.screen.lines import ACCENT, WARNING, hang, styled, wrap
 from forkcli.frontends.terminal.views import costs
-from forkcli.frontends.terminal.views.draft import prose
+from forkcli.frontends.terminal.views.draft import aside
 from forkcli.protocol import operations as ops
 from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.records import MAIN
@@ -66,7 +66,7 @@ def run(window: ChatWindow, text: str) -> None:
 
 def arguments(window: ChatWindow, name: str) -> Iterable[str]:
     """The words that may follow a command."""
-    if name in ("tell", "kill", "open", "diff", "merge", "btw", "copy"):
+    if name in ("tell", "kill", "open", "diff", "merge", "undo", "btw", "copy"):
         children = [agent for agent in list(window.client.session.agents.values()) if agent.parent]
         return [agent.id for agent in children if agent.live or name != "kill"]
     return list(window.client.info.models) if name == "model" else EFFORTS if name == "effort" else ()
@@ -118,12 +118,7 @@ async def _btw(window: ChatWindow, question: str) -> None:
     name, *rest = question.split(maxsplit=1)
     asks_child = bool(rest) and name != MAIN and name in window.client.session.agents
     answer = await window.client.send(ops.Aside(rest[0], name) if asks_child else ops.Aside(question))
-
-    def part(width: int) -> list[Text]:
-        rows = [*wrap(f"btw: {question}", width - 2, QUIET, 3), *prose(answer, width - 2)]
-        return [styled("┆ ", ACCENT) + row for row in rows]
-
-    window.print(part)
+    window.print(lambda width: aside(f"btw: {question}", answer, width))
 
 
 async def _continue(window: ChatWindow, _: str) -> None:
@@ -246,7 +241,11 @@ COMMANDS = (
     Command("open", "[ID]", "Read an agent's whole transcript", _open),
     Command("rewind", "[N]", "Go on from an earlier message", branching.rewind),
     Command("tree", "", "Move to another branch", branching.switch),
-    Command("merge", "[ID]", "Bring in a child's files, or a branch's files and conclusion", branching.merge),
+    Command("merge", "[ID]", "Bring in a child or a branch; --branch NAME makes a git branch", branching.merge),
+    Command("undo", "[ID]", "Take back the last prompt's changes, or one child's", tracing.undo),
+    Command("commit", "", "Make a git commit for each child, then one for main", tracing.commit),
+    Command("blame", "FILE[:LINE] [QUESTION]", "See who wrote each line, or ask one's author", tracing.blame),
+    Command("bisect", "COMMAND", "Find the change after which a command fails", tracing.bisect),
     Command("continue", "", "Finish work that was cut off", _continue),
     Command("new", "", "Start a new session (also /clear)", _new),
     Command("resume", "", "Pick an earlier session", _resume),

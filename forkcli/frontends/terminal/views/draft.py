@@ -2,7 +2,7 @@
 
 from rich.text import Text
 
-from forkcli.frontends.terminal.screen.lines import UNWRAPPED, wrap
+from forkcli.frontends.terminal.screen.lines import ACCENT, QUIET, UNWRAPPED, styled, wrap
 
 LIVE_CHARACTERS = 4000  # more than a live area can show
 
@@ -56,3 +56,9 @@ class Draft:
             # The first lines say what kind of block it is.
             source = "\n".join([*source[:400].split("\n")[:-1][:2], source[-LIVE_CHARACTERS:]])
         return prose(source, width) if source.strip() else []
+
+
+def aside(question: str, answer: str, width: int) -> list[Text]:
+    """An exchange that is no part of the conversation."""
+    rows = [*wrap(question, width - 2, QUIET, 3), *prose(answer, width - 2)]
+    return [styled("┆ ", ACCENT) + row for row in rows]

@@ -1,0 +1,191 @@
+"""Who wrote each line of a file. Authors are carried from version to version, through all of a project's sessions."""
+
+import codecs
+import contextlib
+import difflib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from forkcli.changes import history
+from forkcli.protocol.errors import BadInputError, WorkspaceError
+from forkcli.protocol.operations import BlamedLine
+from forkcli.protocol.records import Message
+from forkcli.protocol.session import FileChange, Session
+from forkcli.store import index, reader
+from forkcli.workspace.project import LARGEST_FILE, Project
+from forkcli.workspace.snapshots import Snapshots
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    session: Session
+    change: FileChange
+
+    @property
+    def message(self) -> Message | None:
+        return history.message_of(self.session, self.change)
+
+    @property
+    def copy(self) -> tuple[str, str] | None:
+        """Names the isolated copy that it changed. None is the user's folder, which all sessions share."""
+        isolated = self.session.agents[self.change.owner].start.tree
+        return (self.session.header.id, self.change.owner) if isolated else None
+
+
+class Version(NamedTuple):
+    lines: list[bytes]
+    authors: list[Step | None]
+
+
+def blame(
+    project: Project, snapshots: Snapshots, file: str, line: int | None, warn: Callable[[str], None]
+) -> list[tuple[BlamedLine, Step | None]]:
+    """Every line of the file as it is now, or only that one."""
+    path, lines = _read(project, file)
+    if line is not None and not 1 <= line <= len(lines):
+        raise BadInputError(f"There is no line {line}: {file} has {len(lines)}.")
+    authors: list[Step | None] = [None] * len(lines)
+    if steps := _steps(project, snapshots, warn):
+        with snapshots.blob_reader() as read:
+            trace = _Trace(snapshots, lambda blob: _lines(b"".join(read(blob))), path, steps)
+            authors = trace.arrive(lines, trace.latest.get(None)).authors
+    prompts = {step: history.prompt_of(step.session, step.message) for step in set(authors) if step}
+    rows: list[tuple[BlamedLine, Step | None]] = []
+    for number in [line] if line else range(1, len(lines) + 1):
+        text, step = lines[number - 1].decode(errors="replace"), authors[number - 1]
+        if step is None:
+            rows.append((BlamedLine(number, text, None, None, None, None), None))
+            continue
+        session, place = step.session.header.id, step.session.numbers.get(step.change.message or 0)
+        rows.append((BlamedLine(number, text, session, step.change.by, place, prompts[step]), step))
+    return rows
+
+
+def _read(project: Project, file: str) -> tuple[str, list[bytes]]:
+    path = Path(os.path.realpath(project.folder / os.path.expanduser(file)))  # noqa: PTH111 (never raises)
+    if not path.is_relative_to(project.root):
+        raise BadInputError(f"{file} is outside this project, {project.root}.")
+    if not path.is_file():
+        raise BadInputError(f"There is no file {file}.")
+    if path.stat().st_size > LARGEST_FILE:
+        raise BadInputError(f"{file} is over {LARGEST_FILE >> 20} MB, so no snapshot holds it.")
+    if b"\0" in (data := path.read_bytes()):
+        raise BadInputError(f"{file} is a binary file, so it has no lines to trace.")
+    return path.relative_to(project.root).as_posix(), _lines(data)
+
+
+def _lines(data: bytes) -> list[bytes]:
+    """Without their ends or a BOM, so that a change of those takes no line from its author."""
+    data = data.removeprefix(codecs.BOM_UTF8)
+    return [line.removesuffix(b"\r") for line in data.removesuffix(b"\n").split(b"\n")] if data else []
+
+
+def _steps(project: Project, snapshots: Snapshots, warn: Callable[[str], None]) -> list[Step]:
+    steps, lacking = [], []
+    for listing in index.listings():
+        if history.belongs_to(listing.header.folder, project):
+            with contextlib.suppress(BadInputError):  # one unreadable file must not hide the others
+                session = reader.read(listing.path).session
+                known = [c for c in session.file_changes if snapshots.has(c.before) and snapshots.has(c.after)]
+                steps += [Step(session, change) for change in known]
+                if len(known) < len(session.file_changes):
+                    lacking.append(session.header.id)
+    missing = f"Snapshots of the session {', '.join(lacking)} are not on this machine"
+    if lacking and not steps:
+        raise WorkspaceError(f"{missing}, so no line can be traced.")
+    if lacking:
+        warn(f"{missing}, so some lines may lack their author.")
+    return sorted(steps, key=lambda step: (step.change.time, step.change.number))
+
+
+class _Trace:
+    """One path, followed through steps that are in order of time."""
+
+    def __init__(
+        self, snapshots: Snapshots, read: Callable[[str], list[bytes]], path: str, steps: Sequence[Step]
+    ) -> None:
+        self._snapshots, self._read, self._path, self._steps = snapshots, read, path, steps
+        self._blobs = _blobs_at(snapshots, path, steps)
+        self._seen: dict[str | None, Version] = {None: Version([], [])}  # by blob
+        self.latest: dict[tuple[str, str] | None, Version] = {}  # by copy
+        for place, step in enumerate(steps):
+            if self._blobs[step.change.before] != self._blobs[step.change.after]:
+                self._follow(place, step)
+
+    def at(self, tree: str, copy: tuple[str, str] | None) -> Version:
+        blob = self._blobs[tree]
+        if blob and blob not in self._seen:
+            self._seen[blob] = self.arrive(self._read(blob), self.latest.get(copy) or self.latest.get(None))
+        return self._seen[blob]
+
+    def arrive(self, lines: list[bytes], last: Version | None) -> Version:
+        """A version that no agent made: it is one seen before, or the user's work on the last."""
+        earlier = (version for version in [last, *self._seen.values()] if version and version.lines == lines)
+        return next(earlier, None) or self._derive(lines, [last] if last else [], None, from_copies=True)
+
+    def _follow(self, place: int, step: Step) -> None:
+        change, session = step.change, step.session
+        parents, blob = [self.at(change.before, step.copy)], self._blobs[change.after]
+        author = step if change.by in session.agents else None
+        if blob and (author or blob not in self._seen):
+            if not author and (last := self.latest.get(step.copy)):  # other sessions may have worked in between
+                parents.insert(0, last)
+            if history.merged_child(session, change) and (theirs := self.latest.get((session.header.id, change.by))):
+                parents.append(theirs)
+            undone = [each.before for each in session.file_changes if each.number in change.undoes[:1]]
+            parents += [self.at(tree, step.copy) for tree in undone if tree in self._blobs]
+            if self._blobs[change.before] is None and (source := self._renamed_from(change)):
+                old_name = _Trace(self._snapshots, self._read, source, self._steps[:place])
+                old_name._blobs |= _blobs_at(self._snapshots, source, [step])
+                parents.append(old_name.at(change.before, step.copy))
+            self._seen[blob] = self._derive(self._read(blob), parents, author, from_copies=change.guessed or not author)
+        self.latest[step.copy] = self._seen[blob]
+
+    def _renamed_from(self, change: FileChange) -> str | None:
+        changes = self._snapshots.changes(change.before, change.after)
+        return self._snapshots.renames(change.before, change.after, changes).get(self._path)
+
+    def _derive(self, lines: list[bytes], parents: list[Version], author: Step | None, *, from_copies: bool) -> Version:
+        """Each line keeps its author in the first parent that has it. The others are `author`'s."""
+        found: dict[int, Step | None] = {}
+        for parent in parents:
+            found = {new: parent.authors[old] for old, new in _matches(parent.lines, lines)} | found
+        for copy, version in reversed(self.latest.items()) if from_copies else ():
+            if copy and len(found) < len(lines):
+                found |= _taken_from(copy, version, lines, found)
+        return Version(lines, [found.get(number, author) for number in range(len(lines))])
+
+
+def _taken_from(
+    copy: tuple[str, str], version: Version, lines: list[bytes], found: dict[int, Step | None]
+) -> dict[int, Step | None]:
+    """No session records the merge of a hand fork. It shows when most of the lines written in a copy turn up."""
+    written = {number for number, step in enumerate(version.authors) if step and step.copy == copy}
+    taken = {new: old for old, new in _matches(version.lines, lines) if old in written and new not in found}
+    return {new: version.authors[old] for new, old in taken.items()} if 2 * len(taken) > len(written) else {}
+
+
+def _matches(old: list[bytes], new: list[bytes]) -> Iterator[tuple[int, int]]:
+    """The places of each line that both have. Most edits are small, so the common start and end are set aside."""
+    start = _common_length(old, new)
+    end = _common_length(old[start:][::-1], new[start:][::-1])
+    middle = difflib.SequenceMatcher(None, old[start : len(old) - end], new[start : len(new) - end])
+    blocks = [(start + a, start + b, size) for a, b, size in middle.get_matching_blocks()]
+    for a, b, size in [(0, 0, start), *blocks, (len(old) - end, len(new) - end, end)]:
+        yield from zip(range(a, a + size), range(b, b + size), strict=True)
+
+
+def _common_length(old: list[bytes], new: list[bytes]) -> int:
+    return next((n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
+
+
+def _blobs_at(snapshots: Snapshots, path: str, steps: Sequence[Step]) -> dict[str, str | None]:
+    """The path's blob in each tree of these steps, from one git process."""
+    trees = list({tree for step in steps for tree in (step.change.before, step.change.after)})
+    asked = b"".join(os.fsencode(f"{tree}:{path}\0") for tree in trees)
+    listing = snapshots.git("cat-file", "--batch-check=%(objecttype) %(objectname)", "-z", stdin=asked)
+    rows = listing.replace(f":{path} missing\n", "\n").splitlines()
+    return {tree: row[5:] if row.startswith("blob ") else None for tree, row in zip(trees, rows, strict=True)}

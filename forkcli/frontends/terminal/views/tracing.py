@@ -1,0 +1,65 @@
+"""What undo, commit, blame and bisect report. It is plain text, which the chat and the shell commands share."""
+
+import textwrap
+from collections.abc import Sequence
+
+from forkcli.frontends.terminal.screen.text import one_line, verbatim
+from forkcli.protocol.operations import Bisection, BlamedLine, Commit, Undone
+from forkcli.protocol.records import MAIN
+
+_PROMPT_WIDTH = 200
+_SHORT_ID = 6
+
+
+def undone(result: Undone) -> str:
+    if not result.files:
+        return f"The changes of {result.what} were already gone from the files."
+    return f"Took back the changes of {result.what}: {', '.join(result.files)}"
+
+
+def commits(made: Sequence[Commit]) -> str:
+    rows = (f"{each.commit[:7]}  {_name(each.agent)}: {one_line(each.subject)}" for each in made)
+    return "\n".join(rows) or "Nothing to commit: HEAD has every change by this session's agents that still stands."
+
+
+def branch_made(name: str, made: Commit) -> str:
+    return f"The git branch {name} has its changes to {', '.join(made.files)}, as {made.commit[:7]}. No file changed."
+
+
+def blamed(rows: Sequence[BlamedLine]) -> list[str]:
+    """Each line beside its author, and then what each author had been asked."""
+    if not rows:
+        return ["The file is empty."]
+    labels = [f"{_author(row)} #{row.message}" if row.message else _author(row) for row in rows]
+    pad, digits = max(map(len, labels)), len(str(rows[-1].line))
+    lines = [
+        f"{label:<{pad}} {row.line:>{digits}} │ {verbatim(row.text).expandtabs(4)}".rstrip()
+        for label, row in zip(labels, rows, strict=True)
+    ]
+    asked = dict.fromkeys(f"{_author(row)} was asked: {_gist(row.prompt)}" for row in rows if row.agent)
+    return [*lines, "", *(asked or [f"No agent wrote {'this line' if len(rows) == 1 else 'any of these lines'}."])]
+
+
+def bisected(found: Bisection) -> str:
+    if found.outcome == "passes now":
+        return "The command passes now, so there is nothing to find."
+    if found.outcome == "failed from the start":
+        return f"The command already failed before the session's first change.\n\n{found.output}"
+    if found.agent:
+        place = f", at its message {found.message}" if found.message else ""
+        who = f"a change by {_name(found.agent)}{place}.\nIt was asked: {_gist(found.prompt)}"
+    else:
+        who = "a change that no agent of this session made: an edit of yours, an undo or a rewind."
+    return f"The command first fails after {who}\nFiles: {', '.join(found.files)}\n\n{found.output}"
+
+
+def _name(agent: str) -> str:
+    return agent if agent == MAIN else f"child {agent}"
+
+
+def _author(row: BlamedLine) -> str:
+    return f"{row.session[:_SHORT_ID]} {_name(row.agent)}" if row.session and row.agent else ""
+
+
+def _gist(prompt: str | None) -> str:
+    return textwrap.shorten(one_line(prompt or ""), _PROMPT_WIDTH, placeholder="…")
