@@ -22,7 +22,7 @@ from forkcli.threads import in_thread
 
 AT_ONCE = 4
 SECONDS = 1800.0
-_SHOWN_OUTPUT = 1500
+_SHOWN_LINES, _SHOWN_CHARACTERS = 12, 1500
 
 
 class _State(NamedTuple):
@@ -100,4 +100,5 @@ class Bisector:
 
     def _output(self, tree: str) -> str:
         done = self._runs[tree]
-        return f"{done.output[-_SHOWN_OUTPUT:].rstrip()}\n[The command {done.ending}.]".lstrip()
+        end = done.output[-_SHOWN_CHARACTERS:].rstrip().splitlines()[-_SHOWN_LINES:]
+        return "\n".join([*end, f"[The command {done.ending}.]"])

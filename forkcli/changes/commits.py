@@ -182,22 +182,25 @@ def _applied(repository: Repository, tip: Files, changes: Sequence[Change]) -> F
         except ConflictError:
             raise ForkagentError(
                 f"Nothing was committed: the changes to {clean(path)} do not apply to HEAD. They rest on uncommitted "
-                "work of yours, or HEAD has changed the same lines. Commit that file by hand first."
+                "work, yours or another session's, or HEAD has changed the same lines. Commit that work first."
             ) from None
     return {path: entry for path, entry in files.items() if entry != tip.get(path)}
 
 
 def _make(repository: Repository, session: Session, draft: _Draft) -> Commit:
     agent, steps = session.agents[draft.edits[0].author], [edit.step for edit in draft.edits]
-    prompts = [
-        "Take back an earlier change" if step.undoes else history.prompt_of(session, history.message_of(session, step))
-        for step in steps
-        if step.undoes or step.by == agent.id
-    ]
-    message = _message(agent, prompts)
+    message = _message(agent, [_reason(session, step) for step in steps if step.undoes or step.by == agent.id])
     trailers = [_trailer(session, agent.id), f"Forkagent-Steps: {_ranges([step.number for step in steps])}"]
     made = repository.commit(draft.files, message, trailers)
     return Commit(made, agent.id, message.partition("\n")[0], tuple(map(clean, draft.files)))
+
+
+def _reason(session: Session, step: FileChange) -> str:
+    if not step.undoes:
+        return history.prompt_of(session, history.message_of(session, step))
+    undone = (each for each in session.file_changes[: step.number] if each.number in step.undoes)
+    prompts = dict.fromkeys(history.prompt_of(session, history.message_of(session, each)) for each in undone)
+    return f"Undo: {'; '.join(prompts)}"
 
 
 def _message(agent: Agent, prompts: Sequence[str]) -> str:

@@ -57,7 +57,7 @@ async def test_an_undone_child_is_left_out_and_an_undo_after_a_commit_is_committ
         await chat.send(ops.Undo("2"))
         assert sorted(each.agent for each in await chat.send(ops.CommitChanges())) == ["1", "3"]
         await chat.send(ops.Undo("3"))
-        await chat.send(ops.CommitChanges())
+        assert [each.subject for each in await chat.send(ops.CommitChanges())] == ["Undo: TASK-part-3"]
     assert desk.git("show", "HEAD:a.txt") == edited(C1=8) and not desk.git("status", "--short")
 
 

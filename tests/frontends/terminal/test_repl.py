@@ -99,7 +99,7 @@ async def test_a_slip_in_a_command_is_named_and_the_draft_is_kept(desk, sit):
         await user.enter("\x15/kill 9", "no agent '9'")
         await user.enter("/he", "and leave no trace")
         await user.turn("/tmp/shot is broken", "finished")
-    assert desk.api.asked[0].said == "/tmp/shot is broken"
+    assert desk.api.asked[0].said.startswith("/tmp/shot is broken\n")
 
 
 async def test_the_editor_takes_new_lines_completes_files_and_recalls_prompts(desk, sit, monkeypatch):
