@@ -21,6 +21,7 @@ PROJECT_FOLDER = ".forkagent"
 
 T = TypeVar("T")
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
+IsolationKind = Literal["overlay", "clone", "copy"]
 Positive = Annotated[int, Meta(ge=1)]
 MOST_DOLLARS = 1_000_000_000  # a bound also keeps out inf and nan
 Dollars = Annotated[float, Meta(ge=0, le=MOST_DOLLARS)]
@@ -78,6 +79,7 @@ class Config(ConfigSection, frozen=True):
     effort: Effort | None = None
     mode: Mode = "ask"
     workspace: WorkspaceKind = "shared"
+    isolation: IsolationKind = "overlay"  # the best kind to try
     allow: tuple[str, ...] = ()
     limits: Limits = Limits()
     sandbox: Sandbox = Sandbox()

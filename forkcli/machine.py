@@ -9,6 +9,7 @@ from forkcli.sandbox import environment
 from forkcli.workspace.isolated import IsolatedCopy
 from forkcli.workspace.pool import Pool
 from forkcli.workspace.project import Project
+from forkcli.workspace.quota import Tenant
 from forkcli.workspace.snapshots import snapshot_store
 from forkcli.workspace.user_folder import UserFolder
 from forkcli.workspace.workspace import Workspace
@@ -26,6 +27,8 @@ class Machine:
         self.original = UserFolder(self.project, self.snapshots)
         self.pool = Pool(self.project, self.snapshots)
 
-    def isolate(self, tree: str, base: str = "", commits: tuple[str, ...] = ()) -> Workspace:
+    def isolate(
+        self, tree: str, base: str = "", commits: tuple[str, ...] = (), tenant: Tenant | None = None
+    ) -> Workspace:
         """A private workspace that holds that snapshot. Close it when done."""
-        return IsolatedCopy(self.pool, tree, base, commits)
+        return IsolatedCopy(self.pool, tree, base, commits, tenant)

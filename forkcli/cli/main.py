@@ -14,6 +14,7 @@ from forkcli.cli.bisect import bisect
 from forkcli.cli.blame import blame
 from forkcli.cli.commit import commit
 from forkcli.cli.common import database
+from forkcli.cli.gc import collect_garbage
 from forkcli.cli.list import list_sessions
 from forkcli.cli.map import map_items
 from forkcli.cli.undo import undo
@@ -50,6 +51,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "bisect": bisect,
     "worker": worker.worker,
     "jobs": jobs.jobs,
+    "gc": collect_garbage,
     "doctor": doctor.doctor,
 }
 for name, command in _COMMANDS.items():

@@ -1,14 +1,11 @@
 """`forkagent rm`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument
 
 from forkcli.frontends.headless.output import say
 from forkcli.protocol.errors import BadInputError
-
-if TYPE_CHECKING:
-    pass
 
 
 def remove(sessions: Annotated[list[str], Argument(metavar="SESSION...", help="Paths, ids or names.")]) -> None:
@@ -20,7 +17,12 @@ def remove(sessions: Annotated[list[str], Argument(metavar="SESSION...", help="P
     paths = dict.fromkeys(map(index.find, sessions))
     if shipped := next((path for path in paths if path.is_relative_to(config.examples_folder())), None):
         raise BadInputError(f"{shipped} is a shipped example, and stays.")
-    for path in paths:
-        if orphan := index.delete(path):
-            forget(orphan)
-        say(f"Deleted {path}")
+    orphans = []
+    try:
+        for path in paths:
+            if orphan := index.delete(path):
+                orphans.append(orphan)
+            say(f"Deleted {path}")
+    finally:
+        if not forget(orphans):
+            say("Another forkagent is running, so their snapshots stay until `forkagent gc` runs alone.")

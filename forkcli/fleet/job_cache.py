@@ -80,4 +80,5 @@ class JobCache:
             context.machine.project.close()
         shutil.rmtree(index.state_folder(context.name), ignore_errors=True)
         with contextlib.suppress(WorkspaceError, OSError):
-            context.machine.snapshots.forget(context.name, grace="1.day.ago")
+            if context.machine.snapshots.unpin(context.name):
+                context.machine.snapshots.prune("1.day.ago")

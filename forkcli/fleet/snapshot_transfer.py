@@ -45,7 +45,7 @@ class SnapshotTransfer:
             )
             if data is None:
                 raise WorkspaceError(f"The files of job {self._job} are missing from the database.")
-            self._snapshots.create()
+            await in_thread(self._snapshots.create)
             await in_thread(self._snapshots.git, "unpack-objects", "-q", stdin=data)
             self._snapshots.pin(self._session, tree)
             self._transferred.add(tree)

@@ -15,7 +15,10 @@ from forkcli.store.journal import Journal
 from forkcli.threads import to_the_end
 from forkcli.workspace import merging
 from forkcli.workspace.merging import Applied, Patch
+from forkcli.workspace.quota import Tenant
 from forkcli.workspace.workspace import Workspace
+
+_SHORT_WAIT_SECONDS = 0.5  # a snapshot that is nearly done is saved before the turn ends
 
 
 @dataclass(eq=False)
@@ -32,6 +35,7 @@ class Workspaces:
         self._journal, self._machine = journal, machine
         self._isolated: dict[str, Workspace] = {}
         self._running: set[RunningCommand] = set()
+        self._under_way: set[asyncio.Task[str]] = set()
         self._unavailable = False  # the folder can have no snapshots at all
         self.no_snapshots = ""  # why the last one failed
         machine.original.notify = journal.warn
@@ -41,9 +45,10 @@ class Workspaces:
         if not owner.start.tree:
             return self._machine.original
         if owner.id not in self._isolated:
-            self._isolated[owner.id] = self._machine.isolate(
-                owner.tree, owner.base, owner.commits if owner.unmerged else ()
-            )
+            level = sum(bool(each.start.tree) for each in owner.lineage())
+            tenant = Tenant(level, lambda: any(each.status in ("queued", "running") for each in owner.subtree()))
+            commits = owner.commits if owner.unmerged else ()
+            self._isolated[owner.id] = self._machine.isolate(owner.tree, owner.base, commits, tenant)
         return self._isolated[owner.id]
 
     def read_only(self, agent: Agent) -> bool:
@@ -66,6 +71,19 @@ class Workspaces:
         """
         async with self.of(agent).lock:
             return await self._snapshot(agent, message, by)
+
+    @contextlib.asynccontextmanager
+    async def snapshot_meanwhile(self, agent: Agent, message: int | None) -> AsyncIterator[None]:
+        """While the model reads the prompt. Only a tool that writes waits for it, on the workspace's lock."""
+        self._under_way.add(task := asyncio.create_task(self.snapshot(agent, message)))
+        task.add_done_callback(self._under_way.discard)
+        try:
+            yield
+        finally:
+            await asyncio.wait([task], timeout=_SHORT_WAIT_SECONDS)
+
+    async def finish_snapshots(self) -> None:
+        await asyncio.gather(*self._under_way, return_exceptions=True)
 
     async def current(self, agent: Agent) -> str:
         """Like `snapshot`, but raises ToolError where there can be none."""
@@ -135,8 +153,8 @@ class Workspaces:
         """Save a Snapshot record if any of these differs from the last one."""
         branch = "" if branch == owner.git_branch else branch
         commits = None if commits == owner.commits else commits
+        self._machine.snapshots.pin(self._journal.session.header.id, tree)  # even if it is the same: `gc` may unpin
         if tree != owner.tree or (base and base != owner.base) or branch or commits is not None:
-            self._machine.snapshots.pin(self._journal.session.header.id, tree)
             self._journal.emit(
                 Snapshot(agent=owner.id, tree=tree, message=message, base=base, by=by, branch=branch, commits=commits)
             )

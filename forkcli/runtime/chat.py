@@ -51,6 +51,7 @@ class Chat:
                 await kernel.table.settled()
             finally:
                 await kernel.commands.stop_background(self.session.main)
+                await kernel.workspaces.finish_snapshots()
                 kernel.workspaces.leave(self.session.main)
 
     async def _perform(self, operation: ops.Operation[Any]) -> Any:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from forkcli import config
-from forkcli.protocol.errors import ForkagentError, WorkspaceError
+from forkcli.protocol.errors import ForkagentError, WorkspaceError, describe
 from forkcli.protocol.operations import Prompt, Wait
 from forkcli.protocol.records import Charge
 from forkcli.providers import local
@@ -17,6 +17,7 @@ from forkcli.runtime.options import Options, settled_model
 from forkcli.runtime.runtime import Runtime
 from forkcli.sandbox import bubblewrap
 from forkcli.sandbox.landlock import sandbox as landlock
+from forkcli.workspace import isolation
 from forkcli.workspace.git import git
 
 LIVE_BUDGET = 0.50
@@ -49,6 +50,7 @@ async def findings(options: Options, *, live: bool) -> AsyncIterator[Finding]:
         yield Finding("FAIL", "settings", str(error), "Correct it, or move the file away to use the defaults.")
         return
     async with runtime:
+        yield _isolation()
         yield _model(runtime)
         for finding in await _servers(runtime):
             yield finding
@@ -117,6 +119,19 @@ def _bubblewrap() -> Finding:
         said = "works, but ignored folders such as .venv are read-only in copies"
         return Finding("note", "bubblewrap", said, "Private writes to them need bubblewrap 0.11 and Linux 5.11.")
     return Finding("ok", "bubblewrap", "works")
+
+
+def _isolation() -> Finding:
+    try:
+        found = isolation.choose(isolation.best_wanted())
+    except OSError as error:
+        return Finding("FAIL", "isolation", describe(error))
+    said = {
+        "overlay": "overlay: isolated children share one checkout, and each stores only its changes",
+        "clone": "clone: each isolated child gets files that share their blocks with one checkout",
+        "copy": "copy: each isolated child that writes gets a whole copy, and may wait for one",
+    }[found.kind]
+    return Finding("note" if found.why else "ok", "isolation", said, found.why)
 
 
 def _model(runtime: Runtime) -> Finding:

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import os
 import tempfile
-import threading
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Self, get_args
@@ -35,7 +34,7 @@ from forkcli.runtime.toolset import Toolset, tool_context
 from forkcli.store import branch, index, loading
 from forkcli.store.journal import Journal
 from forkcli.tools import mcp
-from forkcli.workspace import copies
+from forkcli.workspace import housekeeping
 
 
 class _Prepare(ops.Operation[None], frozen=True):
@@ -66,7 +65,7 @@ class Runtime:
         self._importing: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> Self:
-        threading.Thread(target=copies.trim, args=[config.data_folder() / "projects"], daemon=True).start()
+        housekeeping.tidy_in_background()
         return self
 
     async def __aexit__(self, *_: object) -> None:

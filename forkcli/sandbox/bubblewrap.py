@@ -10,7 +10,8 @@ from pathlib import Path
 from forkcli import config
 from forkcli.sandbox import environment, seccomp
 from forkcli.sandbox.layers import Cover, Layer, Link, layers
-from forkcli.sandbox.policy import Policy
+from forkcli.sandbox.namespace import Namespace
+from forkcli.sandbox.policy import Mount, Policy
 from forkcli.sandbox.sandbox import Invocation
 from forkcli.sandbox.shell import Completed
 
@@ -33,7 +34,7 @@ class Bubblewrap:
 @functools.cache
 def works() -> bool:
     """Found out by running it: some systems have the program and forbid it."""
-    return seccomp.supported() and _runs([])
+    return seccomp.supported() and runs([])
 
 
 @functools.cache
@@ -42,7 +43,7 @@ def overlays_work() -> bool:
     config.data_folder().mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=config.data_folder(), ignore_cleanup_errors=True) as scratch:
         (lower := Path(scratch, "lower")).mkdir()
-        return works() and _runs(overlay(lower, Path(scratch), Path("/tmp")))
+        return works() and runs(overlay(lower, Path(scratch), Path("/tmp")))
 
 
 def overlay(lower: Path, private: Path, place: Path) -> list[str]:
@@ -57,11 +58,16 @@ def wrap(argv: list[str], policy: Policy, filter_descriptor: int) -> list[str]:
     options = ["--seccomp", str(filter_descriptor), "--setenv", "TMPDIR", "/tmp", "--chdir", str(policy.folder)]
     if policy.network:
         options.append("--share-net")
-    stack = layers(policy)
+    stack, enter = layers(policy), list[str]()
+    if namespace := policy.namespace:
+        stack = [
+            replace(each, source=namespace.inside(each.source)) if isinstance(each, Mount) else each for each in stack
+        ]
+        enter = namespace.enter()
     # A project that is / would bring the machine's own /dev and /proc back, so ours go on after it.
     at_root = [argument for layer in stack if layer.target == Path("/") for argument in _arguments(layer)]
     below = [argument for layer in stack if layer.target != Path("/") for argument in _arguments(layer)]
-    return [*_BASE, *at_root, *_OWN_DEVICES, *below, *options, "--", *argv]
+    return [*enter, *_BASE, *at_root, *_OWN_DEVICES, *below, *options, "--", *argv]
 
 
 def _arguments(layer: Layer) -> list[str]:
@@ -74,11 +80,12 @@ def _arguments(layer: Layer) -> list[str]:
     return ["--bind-try" if layer.writable else "--ro-bind-try", str(layer.source), str(layer.target)]
 
 
-def _runs(arguments: list[str]) -> bool:
+def runs(arguments: list[str], namespace: Namespace | None = None) -> bool:
+    enter = namespace.enter() if namespace else []
     try:
         with seccomp.descriptor() as descriptor:
             done = subprocess.run(
-                [*_BASE, *_OWN_DEVICES, "--tmpfs", "/tmp", "--seccomp", str(descriptor), *arguments, "true"],
+                [*enter, *_BASE, *_OWN_DEVICES, "--tmpfs", "/tmp", "--seccomp", str(descriptor), *arguments, "true"],
                 env=environment.inherited(), pass_fds=[descriptor], capture_output=True, timeout=10, check=False,
             )  # fmt: skip
     except (OSError, subprocess.TimeoutExpired):

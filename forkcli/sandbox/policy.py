@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from forkcli.sandbox.namespace import Namespace
+
 
 @dataclass(frozen=True)
 class Mount:
@@ -24,6 +26,7 @@ class Policy:
     network: bool = False
     readable: tuple[Path, ...] = ()  # shown read-only even in a hidden folder, but never over a mount
     passed_variables: tuple[str, ...] = ()  # kept in the environment even if they look like secrets
+    namespace: Namespace | None = None  # where a source is mounted; only for a sandbox that remaps paths
 
     def including(self, mounts: Iterable[Mount], readable: Iterable[Path]) -> "Policy":
         return replace(self, mounts=(*mounts, *self.mounts), readable=(*self.readable, *readable))

@@ -1,6 +1,7 @@
 """The sessions on this machine, and the ways that a user names one. To start fast, the reader is imported late."""
 
 import contextlib
+import fcntl
 import os
 import shutil
 from collections.abc import Iterator
@@ -104,6 +105,16 @@ def mentions(listing: Listing, text: str) -> bool:
     except BadInputError:
         return False
     return any(wanted in f"{each.text}{[call['input'] for call in each.calls]}".casefold() for each in messages)
+
+
+def is_open(path: Path) -> bool:
+    """Whether a running forkagent has this session."""
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 def delete(path: Path) -> str | None:

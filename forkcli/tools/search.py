@@ -58,6 +58,8 @@ class SearchTools:
         glob = given.pattern.removeprefix(f"{place.known}/")
         copy = await self._copy_in_reach(call, place) if name.startswith("/") else ("", "")
         argv = _grep(given, name, copy) if isinstance(given, GrepArguments) else _walker(*copy, "glob", name, glob)
+        if place.namespace:
+            argv, folder = [*place.namespace.enter(folder), *argv], Path("/")
         command = Command(lambda: self._context.output_files.new_file("search"))
         done = await command.run(argv, folder, self._context.environment, "", SECONDS)
         found = re.sub(r"(?m)^\./", "", done.output).rstrip("\n")
@@ -69,7 +71,8 @@ class SearchTools:
         """The project's path and that of the agent's copy, if a search of this place has to read the copy."""
         project = await self._access.place(call.agent, str(self._context.root))
         reached = place.real != place.known or project.known.is_relative_to(place.known)
-        return (str(project.known), str(project.real)) if reached and project.real != project.known else ("", "")
+        real = project.namespace.inside(project.real) if project.namespace else project.real
+        return (str(project.known), str(real)) if reached and real != project.known else ("", "")
 
 
 def _grep(given: GrepArguments, path: str, copy: tuple[str, str]) -> list[str]:

@@ -1,6 +1,7 @@
 """A folder of files, and the git index that remembers their sizes and times, so that a snapshot reads only changes."""
 
 import os
+import shutil
 import stat
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -63,6 +64,11 @@ class Checkout:
         (self._state / "index").unlink(missing_ok=True)
         self._tree = ""
 
+    def adopt_index(self, index: Path) -> None:
+        """That of the checkout which these files were cloned from. Unless it is refreshed, they all look changed."""
+        shutil.copy(index, self._state / "index")
+        self.git("update-index", "-q", "--refresh", ok_statuses=(0, 1))
+
     def note_landed(self, changes: Sequence[Change]) -> None:
         """Add landed files to the index, so that they stay in the snapshots even if a rule ignores them."""
         self._tree = ""
@@ -70,9 +76,9 @@ class Checkout:
 
     def reset(self, tree: str) -> None:
         """Hold exactly this tree. Files that are right already are not written again."""
-        if (self._state / "index").exists() or any(self.files.iterdir()):
+        if any(path.name != ".git" for path in self.files.iterdir()):
             self.git("clean", "-ffdxq")
-        self.git("read-tree", "--reset", "-u", tree)
+        self.git("-c", "checkout.workers=0", "read-tree", "--reset", "-u", tree)
         self._tree = tree
 
     def _stat(self, path: str) -> os.stat_result | None:

@@ -36,7 +36,6 @@ class Start:
     """What the copies of one tree begin with."""
 
     commit: str
-    index: bytes
     branch: str  # a full ref name; empty if the user's HEAD is detached
     refs: str
     uncommitted: frozenset[str]  # the paths at which `commit` differs from the user's HEAD
@@ -89,7 +88,7 @@ class ChildGit:
         wanted = self._snapshots.entries(tree)
         changed = [path for path, entry in wanted.items() if committed.get(path) != entry]
         gone = [path for path, entry in committed.items() if path not in wanted and entry.mode != SUBMODULE]
-        algorithm = "sha256" if 'objectformat = "sha256"' in project.settings_for_copies else "sha1"
+        algorithm = project.object_format
         names = self._snapshots.copy_blobs({wanted[path].blob for path in changed}, self._shared, algorithm)
         changes = [Change(path, None, Entry(wanted[path].mode, names[wanted[path].blob])) for path in changed]
         lines = index_lines(
@@ -114,15 +113,19 @@ class ChildGit:
                 uncommitted = split(run("diff-tree", "-r", "-z", "--name-only", head, written)) if head else changed
                 if uncommitted or not head:
                     commit = run("commit-tree", written, "-m", START_MESSAGE, *(["-p", head] if head else [])).strip()
-            index = Path(scratch, "index").read_bytes()
         if not project.git_folder:
-            return Start(commit, index, "refs/heads/main", "", frozenset(uncommitted))
+            return Start(commit, "refs/heads/main", "", frozenset(uncommitted))
         branch = project.ask("symbolic-ref", "HEAD").strip()
-        return Start(commit, index, branch, project.ask("show-ref"), frozenset(uncommitted))
+        return Start(commit, branch, project.ask("show-ref"), frozenset(uncommitted))
+
+    def adopt_index(self, index: Path) -> None:
+        """With the sizes and times in the checkout's index, the child's first `git status` need not read each file."""
+        if self._project.object_format == "sha1":
+            shutil.copy2(index, self._folder / "index")
 
     def begin_at(self, start: Start) -> None:
         self._start = start
-        (self._folder / "index").write_bytes(start.index)
+        git("read-tree", "-i", "--reset", start.commit, folder=self._mounted, variables=_OFFLINE, enter=self._enter)
         (self._folder / "packed-refs").write_bytes(os.fsencode(start.refs))
         (self._folder / "HEAD").write_bytes(os.fsencode(f"ref: {start.branch}\n" if start.branch else start.commit))
         if start.branch:

@@ -33,7 +33,8 @@ def git(
         raise NoSnapshotsError("git is not installed." if folder.is_dir() else f"{folder} does not exist.") from None
     if done.returncode not in ok_statuses:
         said = done.stderr.decode(errors="replace").strip().split("\n")[0]
-        raise WorkspaceError(f"git {arguments[0]} failed: {said or f'it ended with status {done.returncode}.'}")
+        command = arguments[2] if arguments[0] == "-c" else arguments[0]
+        raise WorkspaceError(f"git {command} failed: {said or f'it ended with status {done.returncode}.'}")
     return os.fsdecode(done.stdout)
 
 

@@ -1,6 +1,7 @@
 """A private copy of the files, which its agent sees at the project's own paths."""
 
 import asyncio
+import contextlib
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -12,10 +13,14 @@ from forkcli.sandbox.sandbox import Invocation
 from forkcli.sandbox.shell import Completed
 from forkcli.threads import in_thread
 from forkcli.workspace import landing
-from forkcli.workspace.copies import Copy
 from forkcli.workspace.entries import make_folders
-from forkcli.workspace.pool import Pool
+from forkcli.workspace.pool import Files, Pool
+from forkcli.workspace.quota import Tenant
 from forkcli.workspace.workspace import Place, Workspace
+
+_MOST_LINKS = 40
+_NO_RENAME = "Invalid cross-device link"
+_HOW_TO_RENAME = "[A folder that came with your copy cannot be renamed in one step. Use `mv`, which copies it.]"
 
 
 class IsolatedCopy(Workspace):
@@ -23,37 +28,54 @@ class IsolatedCopy(Workspace):
 
     isolated = True
 
-    def __init__(self, pool: Pool, tree: str, base: str = "", commits: tuple[str, ...] = ()) -> None:
-        """`base` is the tree that its work began from, and `commits` are those that it made in an earlier copy."""
+    def __init__(
+        self, pool: Pool, tree: str, base: str = "", commits: tuple[str, ...] = (), tenant: Tenant | None = None
+    ) -> None:
+        """`base` is the tree that its work began from, and `commits` are those that it made in an earlier copy.
+
+        Without a tenant it never waits for a copy.
+        """
         self._pool, self._tree, self._base, self._root = pool, tree, base or tree, pool.project.root
         self._earlier_commits = self.commits = commits
-        self._snapshots = pool.snapshots
-        self._copy: Copy | None = None
+        self._snapshots, self._tenant = pool.snapshots, tenant
+        self._copy: Files | None = None
+        self._read: dict[str, Files] = {}  # by tree
+        self._held = contextlib.ExitStack()
         self._taking = asyncio.Lock()
         self.lock = asyncio.Lock()
 
     async def locate(self, path: Path, *, writing: bool) -> Place:
-        copy = await self._own() if writing else self._copy or await self._pool.share(self._tree, self)
-        files = copy.checkout.files
-        for _ in range(40):  # a link may lead back into the project by its full path
-            path = Path(os.path.normpath(path))
-            known = self._root / path.relative_to(files) if path.is_relative_to(files) else path
-            if not known.is_relative_to(self._root):
-                known = Path(os.path.realpath(known))
-            inside = known.relative_to(self._root) if known.is_relative_to(self._root) else None
-            if inside is None or any(inside.is_relative_to(name) for name in copy.borrowed):
-                if writing:
-                    raise ToolError(f"{known} is not among the files of your isolated copy, so it cannot be changed.")
-                real = Path(os.path.realpath(known))
-                return Place(real, real)
-            path = Path(os.path.realpath(files / inside))
-            if path.is_relative_to(files):
-                return Place(self._root / path.relative_to(files), path)
-        raise ToolError(f"{path} leads through too many links.")
+        copy = await self._own() if writing else self._copy or await self._shared()
+        known = self._follow_links(path, copy)
+        if (real := self._in_copy(known, copy)) is None and writing:
+            raise ToolError(f"{known} is not among the files of your isolated copy, so it cannot be changed.")
+        return Place(known, real or known, copy.namespace)
+
+    def _in_copy(self, known: Path, copy: Files) -> Path | None:
+        """None for a path outside the project, or in what the copy only borrows."""
+        if not known.is_relative_to(self._root):
+            return None
+        inside = known.relative_to(self._root)
+        return None if any(inside.is_relative_to(name) for name in copy.borrowed) else copy.files / inside
+
+    def _follow_links(self, path: Path, copy: Files) -> Path:
+        """`realpath`, as a command would see it: a link may leave the project, or enter it by its full path."""
+        known, rest, links = Path("/"), list(reversed(path.parts)), 0
+        while rest:
+            step = known.parent if (name := rest.pop()) == ".." else known / name
+            step = self._root if step == copy.files else step
+            real = self._in_copy(step, copy) or step
+            if not os.path.islink(real):  # noqa: PTH114 (never raises)
+                known = step
+            elif (links := links + 1) > _MOST_LINKS:
+                raise ToolError(f"{path} leads through too many links.")
+            else:
+                rest += reversed(real.readlink().parts)
+        return known
 
     async def would_lose(self, place: Place) -> bool:
         inside = place.known.relative_to(self._root)
-        return ".git" in inside.parts or bool(await in_thread((await self._own()).checkout.ignored, [str(inside)]))
+        return ".git" in inside.parts or bool(await in_thread((await self._own()).ignored, [str(inside)]))
 
     async def snapshot(self) -> str:
         if self._copy:
@@ -71,29 +93,39 @@ class IsolatedCopy(Workspace):
     async def obstacles(self, old: str, new: str) -> list[str]:
         if not (copy := self._copy):
             return []
-        return await in_thread(lambda: landing.obstacles(copy.checkout.files, self._snapshots.changes(old, new)))
+        return await in_thread(lambda: landing.obstacles(copy.files, self._snapshots.changes(old, new)))
 
     async def abandoned_work(self) -> frozenset[str]:
         return await in_thread(self._copy.git.abandoned_work) if self._copy else frozenset()
 
     async def run(self, invocation: Invocation, policy: Policy, *, read_only: bool) -> Completed:
         copy, project, sandbox = await self._own(), self._pool.project, best_sandbox()
-        make_folders(copy.checkout.files, f"{project.subfolder}/")  # git may have removed it once empty
+        make_folders(copy.files, f"{project.subfolder}/")  # git may have removed it once empty
         if not sandbox.remaps_paths:
-            policy = replace(policy, folder=copy.checkout.files / project.subfolder)
+            policy = replace(policy, folder=copy.files / project.subfolder)
         history = await in_thread(project.history_folders)
-        return await sandbox.run(invocation, policy.including(copy.mounts(read_only=read_only), history))
+        policy = replace(policy.including(copy.mounts(read_only=read_only), history), namespace=copy.namespace)
+        done = await sandbox.run(invocation, policy)
+        if copy.namespace and done.code and _NO_RENAME in done.output:
+            return replace(done, output=f"{done.output.rstrip()}\n{_HOW_TO_RENAME}")
+        return done
 
     def close(self) -> None:
-        self._pool.unshare(self)
-        if self._copy:
-            self._pool.give_back(self._copy)
-            self._copy = None
+        self._copy, self._read = None, {}
+        self._held.close()
 
-    async def _own(self) -> Copy:
+    async def _shared(self) -> Files:
+        if (tree := self._tree) not in self._read:
+            self._read[tree] = await self._pool.share(tree, self._held)
+        return self._read[tree]
+
+    async def _own(self) -> Files:
         async with self._taking:
-            try:
-                self._copy = self._copy or await self._pool.take(self._base, self._tree)
-            except (WorkspaceError, OSError) as error:
-                raise ToolError(f"Your copy of the files cannot be made: {error}") from None
+            if not self._copy:
+                with contextlib.ExitStack() as held:
+                    try:
+                        self._copy = await self._pool.take(self._base, self._tree, held, self._tenant)
+                    except (WorkspaceError, OSError) as error:
+                        raise ToolError(f"Your copy of the files cannot be made: {error}") from None
+                    self._held.push(held.pop_all())
         return self._copy

@@ -1,9 +1,7 @@
 """The user's own files: what of them is snapshotted, and what a copy mounts or links to instead."""
 
 import contextlib
-import fcntl
 import hashlib
-import itertools
 import json
 import os
 import subprocess
@@ -18,12 +16,14 @@ from forkcli.workspace.checkout import Checkout
 from forkcli.workspace.git import git, repository_top, split
 from forkcli.workspace.landing import STAGING, Landing
 from forkcli.workspace.modes import PrivateContents
+from forkcli.workspace.sharing import share_objects
+from forkcli.workspace.slots import claim
 from forkcli.workspace.snapshots import Snapshots
 
-MOST_FILES = 100_000
-MOST_BYTES = 1 << 30
+MOST_FILES = 500_000
+MOST_BYTES = 4 << 30
 LARGEST_FILE = 50 << 20
-_LISTING_SECONDS = 5
+_LISTING_SECONDS = 15
 _CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis")
 _INHERITED_SETTINGS = r"^(core\.(filemode|ignorecase|symlinks)|extensions\.objectformat|user\.(name|email))$"
 _COPY_SETTINGS = """\
@@ -42,26 +42,6 @@ name = forkagent
 email = forkagent@localhost"""
 DETACHED = "(detached HEAD)"
 _IGNORED_WITHOUT_GIT = (".venv", "venv", "node_modules", ".tox", "target", ".cache")
-
-
-def claim(parent: Path) -> tuple[Path, IO[bytes]]:
-    """The first numbered folder that no live process holds. It is held until the file is closed, or we die."""
-    for number in itertools.count(1):
-        (folder := parent / str(number)).mkdir(mode=0o700, parents=True, exist_ok=True)
-        if lock := try_lock(folder):
-            os.utime(lock.name)
-            return folder, lock
-    raise AssertionError("unreachable")
-
-
-def try_lock(folder: Path) -> IO[bytes] | None:
-    lock = (folder / "lock").open("ab")
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        lock.close()
-        return None
-    return lock
 
 
 def landings_folder() -> Path:
@@ -133,6 +113,10 @@ class Project:
             lines.append(f"{name} = {_quoted(value)}" if has_value else name)
         return "\n".join(lines) + "\n"
 
+    @property
+    def object_format(self) -> str:
+        return "sha256" if 'objectformat = "sha256"' in self.settings_for_copies else "sha1"
+
     @cached_property
     def checkout(self) -> Checkout:
         if self.root in (Path.home(), Path(self.root.anchor)):
@@ -141,7 +125,12 @@ class Project:
         state, self._lock = claim(self.state / "indexes")
         checkout = Checkout(self._snapshots, self.root, state, self._lock, self.private_contents)
         checkout.exclude(self.excludes)
+        if self.git_folder and not (state / "index").exists():
+            share_objects(self.shared_git_folder / "objects", self._indexed_blobs, self._snapshots.path / "objects")
         return checkout
+
+    def _indexed_blobs(self) -> list[str]:
+        return [row.split(" ", 2)[1] for row in split(self.ask("ls-files", "-z", "--stage"))]
 
     @cached_property
     def private_contents(self) -> PrivateContents:
@@ -202,6 +191,11 @@ class Project:
             if self.root / name not in ours
         ]
 
+    def disk_for(self, tree: str) -> int:
+        """Roughly the bytes that a checkout of it takes, judged by the files here now."""
+        sizes = (_size(self.root / path) for path in self._snapshots.entries(tree))
+        return int(sum(4096 + (size if size <= LARGEST_FILE else 0) for size in sizes))
+
     def has_editable_install(self) -> bool:
         """Whether an environment here finds the project's code by its full path, and so never that of a copy."""
         environments = [*self.root.glob("*/pyvenv.cfg"), Path(os.environ.get("VIRTUAL_ENV", self.root), "pyvenv.cfg")]
@@ -212,6 +206,7 @@ class Project:
     def close(self) -> None:
         if self._lock:
             self._lock.close()
+        self._snapshots.close()
 
     def _new_files(self) -> list[str]:
         try:

@@ -1,20 +1,22 @@
 """Snapshots are git trees in a bare repository of our own. It owns its objects, and the user's is never written."""
 
 import contextlib
+import fcntl
 import os
 import re
 import shutil
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from forkcli import config
 from forkcli.protocol.errors import WorkspaceError
 from forkcli.workspace.entries import Change, Entry
 from forkcli.workspace.git import git, joined, split, start_git
-from forkcli.workspace.trees import Trees, write_object
+from forkcli.workspace.trees import PackedTrees, Trees, write_object
 
 _SETTINGS = "[core]\nbare = true\nfsync = none\nlooseCompression = 1\n[gc]\nauto = 0\n"
 # Bytes are stored as they are, whatever the project's .gitattributes asks for.
@@ -41,10 +43,16 @@ class Snapshots:
             "GIT_CONFIG_NOSYSTEM": "1",
             **_IDENTITY,
         }
-        self.trees = Trees(path / "objects", lambda tree: os.fsencode(self.git("cat-file", "tree", tree)))
+        self._packed = PackedTrees(partial(start_git, "cat-file", "--batch", folder=path, variables=self._variables))
+        self.trees = Trees(path / "objects", self._packed.read)
+        self._in_use: IO[bytes] | None = None
+        self._pinned: set[tuple[str, str]] = set()
 
     def create(self) -> None:
-        """Make the repository without `git init`, so that two processes may do it at once."""
+        """Call it before writing. It waits for a `gc` that is deleting objects, and keeps others off until `close`.
+
+        The repository is made without `git init`, so that two processes may do it at once.
+        """
         if not (self.path / "HEAD").exists():
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             for name in ("objects", "refs", "info"):
@@ -52,13 +60,26 @@ class Snapshots:
             (self.path / "config").write_text(_SETTINGS)
             (self.path / "info" / "attributes").write_text(RAW_ATTRIBUTES)
             (self.path / "HEAD").write_text("ref: refs/heads/none\n")
+        if not self._in_use:
+            fcntl.flock(lock := (self.path / "lock").open("ab"), fcntl.LOCK_SH)
+            self._in_use = lock
+
+    def close(self) -> None:
+        self._packed.close()
+        self._pinned.clear()
+        if self._in_use:
+            fcntl.flock(self._in_use, fcntl.LOCK_UN)
+            self._in_use.close()
+            self._in_use = None
 
     def git(self, *arguments: str, folder: Path | None = None, variables: Any = None, **options: Any) -> str:
         return git(*arguments, folder=folder or self.path, variables=self._variables | (variables or {}), **options)
 
     def has(self, tree: str) -> bool:
-        """A tree's name may come from a stranger's file. We never pack objects, so each is a file."""
-        return bool(re.fullmatch("[0-9a-f]{40}", tree)) and (self.path / "objects" / tree[:2] / tree[2:]).is_file()
+        """A tree's name may come from a stranger's file."""
+        if not re.fullmatch("[0-9a-f]{40}", tree) or not (self.path / "HEAD").exists():
+            return False
+        return (self.path / "objects" / tree[:2] / tree[2:]).is_file() or self._packed.find(tree) is not None
 
     def require(self, *trees: str) -> None:
         if not all(map(self.has, trees)):
@@ -66,19 +87,29 @@ class Snapshots:
 
     def pin(self, session: str, tree: str) -> None:
         """Keep a tree for as long as the session."""
-        if self.has(tree) and not (ref := self.path / "refs" / "sessions" / session / tree).exists():
+        if (session, tree) in self._pinned or not self.has(tree):
+            return
+        if not (ref := self.path / "refs" / "sessions" / session / tree).exists():
             ref.parent.mkdir(parents=True, exist_ok=True)
             # git passes over a name that ends in .lock, and stops at a ref that a crash left empty.
             (draft := ref.with_name(f"{os.urandom(4).hex()}.lock")).write_text(f"{tree}\n")
             draft.replace(ref)
+        self._pinned.add((session, tree))
 
-    def forget(self, session: str, *, grace: str) -> bool:
-        """Delete the objects that only this session used, except those newer than `grace`, which may be in use."""
+    def sessions(self) -> dict[str, Path]:
+        """For each session that has snapshots, the folder that has a file named after each."""
+        return {folder.name: folder for folder in self.path.glob("refs/sessions/*")}
+
+    def unpin(self, session: str) -> bool:
+        """Whether it had snapshots. Their objects stay until they are pruned."""
         if not (folder := self.path / "refs" / "sessions" / session).is_dir():
             return False
         shutil.rmtree(folder)
-        self.git("prune", f"--expire={grace}")
         return True
+
+    def prune(self, grace: str) -> None:
+        """Delete the loose objects that no session uses, except those newer than `grace`, which may be in use."""
+        self.git("prune", f"--expire={grace}")
 
     def changed(self, old: str, new: str) -> tuple[str, ...]:
         return tuple(change.path for change in self.changes(old, new))

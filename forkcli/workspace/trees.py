@@ -3,12 +3,17 @@
 import functools
 import hashlib
 import os
+import re
+import subprocess
 import tempfile
+import threading
+import weakref
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from forkcli.protocol.errors import WorkspaceError
 from forkcli.workspace.entries import Change, Entry, folders_above
 
 FOLDER = "40000"
@@ -28,6 +33,36 @@ def write_object(objects: Path, kind: bytes, data: bytes, algorithm: str = "sha1
             draft.write(zlib.compress(header + data, 1))
         Path(draft.name).replace(path)
     return name
+
+
+class PackedTrees:
+    """Reads the trees that are in packs, through one git that stays."""
+
+    def __init__(self, start: Callable[[], "subprocess.Popen[bytes]"]) -> None:
+        self._start, self._turn = start, threading.Lock()
+        self._git: subprocess.Popen[bytes] | None = None
+        self._stop: Callable[[], object] = lambda: None
+
+    def find(self, tree: str) -> bytes | None:
+        with self._turn:
+            if not self._git or self._git.poll() is not None:
+                self._git = self._start()
+                self._stop = weakref.finalize(self, self._git.communicate)
+            assert self._git.stdin and self._git.stdout
+            os.write(self._git.stdin.fileno(), f"{tree}\n".encode())
+            if len(header := self._git.stdout.readline().split()) != 3:
+                return None
+            data = self._git.stdout.read(int(header[2]) + 1)[:-1]
+            return data if header[1] == b"tree" and len(data) == int(header[2]) else None
+
+    def read(self, tree: str) -> bytes:
+        if (data := self.find(tree)) is None:
+            raise WorkspaceError("The snapshot of those files is not on this machine.")
+        return data
+
+    def close(self) -> None:
+        with self._turn:
+            self._stop()
 
 
 class Trees:
@@ -101,6 +136,8 @@ class Trees:
         return write_object(self._objects, b"tree", b"".join(rows))
 
     def _parse(self, tree: str) -> Listing:
+        if not re.fullmatch("[0-9a-f]{40}", tree):  # the name may come from a stranger's file
+            raise WorkspaceError("The snapshot of those files is not on this machine.")
         try:
             data = zlib.decompress((self._objects / tree[:2] / tree[2:]).read_bytes()).partition(b"\0")[2]
         except (FileNotFoundError, zlib.error):

@@ -1,5 +1,6 @@
 """The workspace of `main` and of the children that share it: the user's own files."""
 
+import itertools
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -9,11 +10,13 @@ from forkcli.sandbox.policy import Mount, Policy
 from forkcli.sandbox.sandbox import Invocation
 from forkcli.sandbox.shell import Completed
 from forkcli.threads import in_thread
-from forkcli.workspace import landing
+from forkcli.workspace import housekeeping, landing
 from forkcli.workspace.folder_lock import FolderLock
 from forkcli.workspace.project import Project, landings_folder
 from forkcli.workspace.snapshots import Snapshots
 from forkcli.workspace.workspace import Place, Workspace
+
+_SNAPSHOTS_BETWEEN_TIDYINGS = 100
 
 
 class UserFolder(Workspace):
@@ -21,6 +24,7 @@ class UserFolder(Workspace):
 
     def __init__(self, project: Project, snapshots: Snapshots) -> None:
         self._project, self._snapshots = project, snapshots
+        self._snapshots_taken = itertools.count(1)
         self.notify: Callable[[str], None] = lambda text: None  # for what the user should know of their folder
         self.lock = FolderLock(project, lambda text: self.notify(text))
 
@@ -36,6 +40,8 @@ class UserFolder(Workspace):
 
     async def snapshot(self) -> str:
         tree, self.git_branch = await in_thread(lambda: (self._project.snapshot(), self._project.git_branch()))
+        if next(self._snapshots_taken) % _SNAPSHOTS_BETWEEN_TIDYINGS == 0:
+            housekeeping.tidy_in_background()
         return tree
 
     async def land(self, old: str, new: str) -> None:

@@ -9,6 +9,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
+from forkcli.sandbox.namespace import Namespace
 from forkcli.sandbox.policy import Policy
 from forkcli.sandbox.sandbox import Invocation
 from forkcli.sandbox.shell import Completed
@@ -20,6 +21,7 @@ from forkcli.workspace.snapshots import Snapshots
 class Place:
     known: Path  # the path as the model knows it, with links followed
     real: Path  # where its bytes are
+    namespace: Namespace | None = None  # which a program must enter to work there
 
 
 class Workspace(ABC):

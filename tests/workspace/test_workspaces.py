@@ -1,4 +1,4 @@
-"""On real git, a real shell and real bubblewrap; and with a bubblewrap that is forbidden, as on Ubuntu 24.04."""
+"""On real git and a real shell, with each kind of isolation and of sandbox."""
 
 import os
 import re
@@ -8,27 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from forkcli.sandbox import bubblewrap
-from forkcli.sandbox.landlock import sandbox as landlock
-from forkcli.workspace import copies, project
+from forkcli.workspace import housekeeping, project, slots
 from forkcli.workspace.landing import Landing
 from tests.support import Reply, call, eventually, tasks, wait_for
 
 pytestmark = pytest.mark.needs("git", "bwrap")
 
 LINES = "".join(f"line {n:02}\n" for n in range(30))
-
-
-@pytest.fixture
-def unconfined(no_bubblewrap, monkeypatch):
-    monkeypatch.setattr(landlock, "works", lambda: False)
-
-
-@pytest.fixture(params=["bubblewrap", pytest.param("landlock", marks=pytest.mark.needs("landlock")), "unconfined"])
-def either_way(request):
-    if request.param != "bubblewrap":
-        request.getfixturevalue("unconfined" if request.param == "unconfined" else "no_bubblewrap")
-    assert bubblewrap.works() == (request.param == "bubblewrap")
 
 
 def isolated(*prompts, **options):
@@ -47,7 +33,7 @@ def git_folder(desk):
     return {path: path.read_bytes() for path in (desk.work / ".git").rglob("*") if path.is_file()}
 
 
-async def test_isolated_children_start_from_uncommitted_work_and_all_merge_back(desk, either_way):
+async def test_isolated_children_start_from_uncommitted_work_and_all_merge_back(desk, each_kind):
     desk.write({"a.txt": LINES, "gone.txt": "x", ".gitignore": ".venv/\n.env\n", ".gitattributes": "* text eol=crlf\n"})
     desk.commit_all()
     desk.write({"a.txt": LINES + "uncommitted\n", "new.txt": "UNTRACKED", ".venv/lib": "IGNORED", ".env": "SETTING"})
@@ -78,7 +64,7 @@ async def test_isolated_children_start_from_uncommitted_work_and_all_merge_back(
     assert git_folder(desk) == before and not (desk.work / "gone.txt").exists()
 
 
-async def test_the_sandbox_shows_the_copy_at_the_same_path_and_nothing_gets_out(desk):
+async def test_the_sandbox_shows_the_copy_at_the_same_path_and_nothing_gets_out(desk, each_isolation):
     desk.write({"a.txt": "OLD", "node_modules/m": "kept"})
     (desk.home / ".ssh").mkdir()
     (desk.home / ".ssh/id").write_text("SECRET")
@@ -126,7 +112,7 @@ async def test_without_bubblewrap_the_parents_path_is_refused_and_a_doubtful_che
     assert desk.of("TASK-part")[1].failed and desk.report()[0]["check"]["status"] == "unverified"
 
 
-async def test_a_conflict_applies_nothing_and_the_child_can_be_revived_to_settle_it(desk, either_way):
+async def test_a_conflict_applies_nothing_and_the_child_can_be_revived_to_settle_it(desk, each_kind):
     desk.write({"a.txt": LINES})
     edits = {n: f"sed -i 's/line 05/EDIT{n}/' a.txt; touch made{n}" for n in (1, 2)}
     midway = []
@@ -155,7 +141,7 @@ async def test_a_conflict_applies_nothing_and_the_child_can_be_revived_to_settle
     assert desk.read("a.txt") == LINES.replace("line 05", "BOTH") and (desk.work / "made2").exists()
 
 
-async def test_isolated_children_nest(desk, either_way):
+async def test_isolated_children_nest(desk, each_kind):
     desk.script(
         main=[isolated("TASK-mid")],
         mid=[call("write_file", path="mid", content="M"), isolated(*tasks("leaf", 2)), call("bash", command="cat 1 2")],
@@ -203,7 +189,7 @@ async def test_accepting_edits_does_not_cover_a_merge_that_reaches_outside_the_f
     assert desk.statuses() == ["done", "failed"] and (desk.read("app/a"), desk.read("other/b")) == ("x\n", "")
 
 
-async def test_a_failed_check_goes_back_twice_and_what_it_leaves_is_not_merged(desk):
+async def test_a_failed_check_goes_back_twice_and_what_it_leaves_is_not_merged(desk, each_isolation):
     desk.script(
         main=[isolated("TASK-good", "TASK-bad", check="touch junk; grep -q RIGHT")],
         good=["no", call("write_file", path="f", content=""), "RIGHT"],
@@ -240,7 +226,8 @@ async def test_a_race_keeps_the_first_child_that_passes(desk):
     assert desk.read("answer") == "right\n" and desk.statuses() == ["failed", "done", "killed"]
 
 
-async def test_the_stages_of_a_map_item_share_one_copy_and_copies_are_reused(desk):
+async def test_the_stages_of_a_map_item_share_one_copy_and_copies_are_reused(desk, monkeypatch):
+    monkeypatch.setenv("FORKAGENT_ISOLATION", "copy")
     stages = ["!echo {item} > {item}.txt", "!ls"]
     desk.script(
         main=[
@@ -265,7 +252,7 @@ async def test_children_that_share_a_folder_are_credited_with_what_their_command
     assert "one" in desk.report()[0]["files"]
 
 
-async def test_a_subfolder_a_nested_repository_and_a_tracked_ignored_file(desk):
+async def test_a_subfolder_a_nested_repository_and_a_tracked_ignored_file(desk, each_isolation):
     desk.write(
         {
             ".gitignore": "*.gen\nout/\n",
@@ -289,7 +276,7 @@ async def test_a_subfolder_a_nested_repository_and_a_tracked_ignored_file(desk):
     ]
 
 
-async def test_a_write_that_could_never_be_merged_is_refused_and_a_folder_can_become_a_link(desk):
+async def test_a_write_that_could_never_be_merged_is_refused_and_a_folder_can_become_a_link(desk, each_isolation):
     desk.write({".gitignore": "*.log\n.env\n", ".env": "OLD", "old/a": "A"})
     writes = [("write_file", {"path": path, "content": ""}) for path in ("new.log", ".git/x", ":(top)odd")]
     calls = [("edit_file", {"path": ".env", "old": "OLD", "new": "NEW"}), *writes]
@@ -310,12 +297,13 @@ async def test_a_folder_too_large_gets_a_notice_and_a_working_chat(desk, monkeyp
 
 
 def test_a_copy_left_by_a_crash_is_reused_clean_and_deleted_once_it_is_stale(desk):
+    desk.env["FORKAGENT_ISOLATION"] = "copy"
     desk.write({"a": "A"})
     desk.script(main=[isolated("TASK-part")], part=[call("bash", command="echo X > a; touch junk; sleep 600")])
     process = desk.start("run", "TASK-main", "--yes")
     wait_for(lambda: list(desk.home.glob("forkagent/projects/*/copies/1/files/junk")))
     (copy,) = desk.home.glob("forkagent/projects/*/copies/*")
-    copies.trim(desk.home / "forkagent/projects", most=0)
+    housekeeping.trim(desk.home / "forkagent/projects", most=0)
     assert (copy / "files/junk").exists()
     process.kill()
     process.wait()
@@ -323,11 +311,11 @@ def test_a_copy_left_by_a_crash_is_reused_clean_and_deleted_once_it_is_stale(des
     desk.run("TASK-main", "--yes")
     assert desk.of("TASK-part")[-1].results == ["a\nA"] and list(copy.parent.iterdir()) == [copy]
     os.utime(copy / "lock", (0, 0))
-    copies.trim(desk.home / "forkagent/projects")
+    housekeeping.trim(desk.home / "forkagent/projects")
     assert not (copy / "files").exists()
 
 
-async def test_an_interrupted_isolated_child_resumes_with_its_files(desk):
+async def test_an_interrupted_isolated_child_resumes_with_its_files(desk, each_isolation):
     desk.script(
         main=[isolated("TASK-part")],
         part=[Reply(calls=[("bash", {"command": c}) for c in ("echo kept > f", "sleep 600")])],
@@ -340,7 +328,7 @@ async def test_an_interrupted_isolated_child_resumes_with_its_files(desk):
     assert desk.read("f") == "kept\n"
 
 
-async def test_git_in_a_copy_reads_submodules_filters_and_sha256_as_the_users_does(desk, either_way):
+async def test_git_in_a_copy_reads_submodules_filters_and_sha256_as_the_users_does(desk, each_kind):
     desk.write({"library/l.txt": "l\n", ".gitattributes": "*.up filter=loud\n", "a.up": "a\n", "b.txt": "b\n"})
     for folder in ("library", "."):
         desk.git("-C", folder, "init", "-q", "--object-format=sha256")
@@ -371,7 +359,7 @@ def test_a_copy_stays_taken_while_the_git_of_a_killed_run_still_writes_to_it(des
         run.kill()
         run.wait()
         (copy,) = desk.home.glob("forkagent/projects/*/copies/*")
-        assert project.try_lock(copy) is None
+        assert slots.try_lock(copy) is None
     finally:
         (desk.root / "go").touch()
-    wait_for(lambda: (lock := project.try_lock(copy)) and not lock.close())
+    wait_for(lambda: (lock := slots.try_lock(copy)) and not lock.close())

@@ -93,13 +93,9 @@ class ChildCompletion:
     async def workspace_for(self, agent: Agent) -> AsyncIterator[None]:
         """Wraps an agent's whole run. A child's copy and background commands end with it, but `main` keeps its own."""
         if agent.parent is None:
-            # Taken while the model reads the prompt. Tools wait for it on the workspace's lock.
             prompt = agent.head.id if agent.head and agent.head.kind == "prompt" else None
-            snapshot = asyncio.create_task(self._workspaces.snapshot(agent, prompt))
-            try:
+            async with self._workspaces.snapshot_meanwhile(agent, prompt):
                 yield
-            finally:
-                await asyncio.gather(snapshot, return_exceptions=True)
             return
         try:
             yield

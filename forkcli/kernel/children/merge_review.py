@@ -13,6 +13,7 @@ from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import ToolError
 from forkcli.protocol.events import Proposal
 from forkcli.protocol.records import CheckResult
+from forkcli.threads import in_thread
 from forkcli.workspace import merging
 from forkcli.workspace.merging import Applied, Patch
 
@@ -57,13 +58,11 @@ class MergeReview:
         """The offers that may land, each cut down to what was approved. The others are added to `rejections`."""
         if parent.owner.start.tree:  # the user is asked when that copy is merged
             return offers
-        approvals, ours = self._machine.approvals, await self._workspaces.current(parent)
-        switched = {
-            each.child: wording.branch_switch(each.child.git_branch, parent.owner.git_branch) for each in offers
-        }
+        approvals, branch = self._machine.approvals, await in_thread(self._machine.project.git_branch)
+        switched = {each.child: wording.branch_switch(each.child.git_branch, branch) for each in offers}
         if approvals.mode == "yes" and not any(switched.values()):
             return offers
-        workspace = self._workspaces.of(parent)
+        workspace, ours = self._workspaces.of(parent), await self._workspaces.current(parent)
         free, asked, proposals = list[Offer](), list[Offer](), list[Proposal]()
         for offer in offers:
             [result] = await merging.combine(workspace, self._snapshots, ours, [offer.patch])

@@ -1,0 +1,90 @@
+"""How this machine gives a child its own files: by an overlay, a clone or a copy."""
+
+import functools
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import get_args
+
+from forkcli import config
+from forkcli.protocol.errors import BadInputError, WorkspaceError, describe
+from forkcli.sandbox import bubblewrap, environment
+from forkcli.sandbox.choice import best_sandbox
+from forkcli.workspace.overlays import Overlays
+
+VARIABLE = "FORKAGENT_ISOLATION"
+
+
+@dataclass(frozen=True)
+class Isolation:
+    kind: config.IsolationKind
+    why: str = ""  # the better kinds are not used
+
+
+def best_wanted() -> config.IsolationKind:
+    wanted = os.environ.get(VARIABLE) or config.load_config().isolation
+    kinds: tuple[config.IsolationKind, ...] = get_args(config.IsolationKind)
+    if wanted not in kinds:
+        raise BadInputError(f"{VARIABLE} is {wanted!r}. It can be: {', '.join(kinds)}.")
+    return kinds[kinds.index(wanted)]
+
+
+def choose(wanted: config.IsolationKind) -> Isolation:
+    """The best kind that works, from `wanted` down. It blocks while it tries them."""
+    (folder := config.data_folder()).mkdir(mode=0o700, parents=True, exist_ok=True)
+    if wanted != "overlay":
+        why = f"The setting `isolation` asks for a {wanted}."
+    elif not best_sandbox().remaps_paths:
+        why = "Overlays need bubblewrap."
+    elif not (why := _why_no_overlays(folder)):
+        return Isolation("overlay")
+    if wanted == "copy":
+        return Isolation("copy", why)
+    return Isolation("clone", why) if _clones(folder) else Isolation("copy", f"{why} {folder} cannot clone files.")
+
+
+def clone(source: Path, target: Path) -> bool:
+    """Make `target` share the blocks of `source`. False where the file system cannot."""
+    option = "-c" if sys.platform == "darwin" else "--reflink=always"
+    return _succeeds(["cp", "-RPp", option, str(source), str(target)])
+
+
+@functools.cache
+def _why_no_overlays(folder: Path) -> str:
+    if not shutil.which("nsenter"):
+        return "Overlays need nsenter, of the package util-linux."
+    with tempfile.TemporaryDirectory(dir=folder, prefix="probe-", ignore_cleanup_errors=True) as scratch:
+        (lower := Path(scratch, "lower", "folder")).mkdir(parents=True)
+        (lower / "file").touch()
+        try:
+            overlays = Overlays(Path(scratch, "layers"))
+        except (WorkspaceError, OSError) as error:
+            return str(error)
+        try:
+            layer = overlays.mount([lower.parent])
+            seen = overlays.namespace.outside(layer / "files" / "folder")
+            (seen / "file").write_text("copied up")
+            shutil.rmtree(seen)
+            seen.mkdir()  # it needs an extended attribute, which not every file system has
+            return "" if bubblewrap.runs([], overlays.namespace) else "bubblewrap does not run in a user namespace."
+        except WorkspaceError as error:
+            return str(error)
+        except OSError as error:
+            return f"An overlay cannot be written: {describe(error)}"
+        finally:
+            overlays.close(wait=True)
+
+
+@functools.cache
+def _clones(folder: Path) -> bool:
+    with tempfile.TemporaryDirectory(dir=folder, prefix="probe-") as scratch:
+        (source := Path(scratch, "source")).write_bytes(b"x")
+        return clone(source, Path(scratch, "target"))
+
+
+def _succeeds(argv: list[str]) -> bool:
+    return subprocess.run(argv, env=environment.inherited(), capture_output=True, check=False).returncode == 0
