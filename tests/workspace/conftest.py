@@ -7,7 +7,6 @@ from forkcli.sandbox.landlock import sandbox as landlock
 from forkcli.workspace import isolation
 
 
-
 @pytest.fixture
 def unconfined(no_bubblewrap, monkeypatch):
     monkeypatch.setattr(landlock, "works", lambda: False)
