@@ -55,11 +55,13 @@ def test_gc_stores_versions_as_differences_and_drops_what_no_session_needs(desk)
 
 def test_older_than_drops_snapshots_and_keeps_the_conversation(desk):
     desk.script(main=[call("write_file", path="a", content="OLD")], next=[call("write_file", path="b", content="NEW")])
-    old, new = desk.run("TASK-main", "--yes")["session"], desk.run("TASK-next", "--yes")["session"]
+    old = desk.run("TASK-main", "--yes")["session"]
+    desk.write({"a": "EDITED"})
+    new = desk.run("TASK-next", "--yes")["session"]
     os.utime(old, (0, 0))
     assert gc(desk, "--older-than", "30")["sessions"] == [os.path.basename(old)[:-5]]  # noqa: PTH119
-    assert "+NEW" in desk.cli("diff", new).out and desk.show(old)
-    assert "not on this machine" in desk.cli("diff", old).err
+    assert desk.cli("undo", new).code == 0 and not (desk.work / "b").exists() and desk.show(old)
+    assert "not on this machine" in desk.cli("undo", old).err and desk.read("a") == "EDITED"
     assert [desk.cli("gc", "--older-than", days).code for days in ("-1", "nan", "soon")] == [2, 2, 2]
     assert desk.run("TASK-more", "--resume", old)
 
