@@ -1,7 +1,9 @@
-"""Work that a cancellation must not cut short."""
+"""Work in threads: work that a cancellation must not cut short, and work that threads share."""
 
 import asyncio
 import contextlib
+import itertools
+import threading
 from collections.abc import Awaitable, Callable
 from typing import ParamSpec, TypeVar
 
@@ -25,3 +27,19 @@ async def to_the_end(work: Awaitable[T]) -> T:
         if not task.cancelled():
             task.exception()  # the cancellation is reported in its place
         raise
+
+
+def coalesced(work: Callable[P, T]) -> Callable[P, T]:
+    """Threads that wait with equal arguments share a result. It is never stale: its work began after they asked."""
+    turn, clock = threading.Lock(), itertools.count()
+    latest: tuple[int, object, T] | None = None
+
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        nonlocal latest
+        asked = next(clock)
+        with turn:
+            if not latest or latest[0] < asked or latest[1] != (args, kwargs):
+                latest = next(clock), (args, kwargs), work(*args, **kwargs)
+            return latest[2]
+
+    return call

@@ -50,7 +50,7 @@ class Repository:
         return self._project.ask("rev-parse", "--verify", "--quiet", f"{name}^{{commit}}").strip()
 
     def files(self, commit: str) -> dict[str, Entry]:
-        return parse_entries(self.git("ls-tree", "-r", "-z", commit)) if commit else {}
+        return parse_entries(split(self.git("ls-tree", "-r", "-z", commit))) if commit else {}
 
     def require_settled(self) -> None:
         for name, what in _UNFINISHED.items():

@@ -11,6 +11,7 @@ from pathlib import Path
 from forkcli import config
 from forkcli.sandbox import toolchains
 from forkcli.sandbox.policy import Mount, Policy
+from forkcli.threads import coalesced
 
 _SCRATCH = ("/tmp", "/var/tmp", "/run")
 _CREDENTIALS = (
@@ -69,7 +70,9 @@ def layers(policy: Policy) -> list[Layer]:
         policy = replace(policy, readable=(*policy.readable, Path("/etc/resolv.conf")))  # often a link into /run
     applied: list[Layer] = []
     deciding = {Path("/"): _Rule(_Rank.TOOLCHAIN, Path("/"), Mount(Path("/"), Path("/")))}
-    for rule in sorted(dict.fromkeys(_rules(policy)), key=lambda rule: (len(rule.path.parts), rule.rank)):
+    targets = frozenset(mount.target for mount in policy.mounts)
+    rules = dict.fromkeys([*_machine_rules(policy.folder, targets, policy.readable), *_mount_rules(policy)])
+    for rule in sorted(rules, key=lambda rule: (len(rule.path.parts), rule.rank)):
         above = next(deciding[path] for path in (rule.path, *rule.path.parents) if path in deciding)
         if rule.shows is None:
             if above.rank == _Rank.SECRET:
@@ -96,30 +99,38 @@ def _cover(rule: _Rule, above: _Rule) -> list[Cover]:
     return [Cover(rule.path, there.is_dir())] if os.access(there, os.F_OK) and not there.is_symlink() else []
 
 
-def _rules(policy: Policy) -> Iterator[_Rule]:
+@coalesced
+def _machine_rules(folder: Path, targets: frozenset[Path], readable: tuple[Path, ...]) -> list[_Rule]:
+    """It looks at hundreds of paths, and siblings that start together all need the same answer."""
+    return list(_find_machine_rules(folder, targets, readable))
+
+
+def _find_machine_rules(start: Path, targets: frozenset[Path], readable: tuple[Path, ...]) -> Iterator[_Rule]:
     homes, data = _homes(), config.data_folder()
     private = frozenset(_real(path) for path in [*homes, *map(Path, _SCRATCH)])
-    targets = {mount.target for mount in policy.mounts}
     yield from (_Rule(_Rank.PRIVATE, path) for path in private)
     for home in targets.intersection(map(_real, homes)):  # the project is the home folder
         yield from (_Rule(_Rank.PRIVATE, path) for path in home.glob(".*"))
 
     secrets: list[Path | str] = [data, config.settings_folder(), os.environ.get("ANTHROPIC_CONFIG_DIR", "")]
     secrets += (home / name for home in homes for name in _CREDENTIALS)
-    projects = [path for path in (policy.folder, *policy.folder.parents) if any(map(path.is_relative_to, targets))]
+    projects = [path for path in (start, *start.parents) if any(map(path.is_relative_to, targets))]
     tools = {path: _real(path) for path in toolchains.find(homes, projects, private)}
     # A folder such as ~ on PATH is not a toolchain, and one outside the hidden folders is visible already.
     tools = {path: real for path, real in tools.items() if real not in private}
     hidden_tools = {real for real in tools.values() if not private.isdisjoint(real.parents)}
     yield from (_Rule(_Rank.TOOLCHAIN, path, Mount(path, path)) for path in hidden_tools)
-    yield from (_Rule(_Rank.NAMED, real, Mount(real, real)) for real in map(_real, policy.readable) if real.exists())
-    for path in [*tools, *policy.readable, *homes, data]:
+    yield from (_Rule(_Rank.NAMED, real, Mount(real, real)) for real in map(_real, readable) if real.exists())
+    for path in [*tools, *readable, *homes, data]:
         yield from (_Rule(_Rank.TOOLCHAIN, link, Link(link, text)) for link, text in toolchains.links_to(path))
 
-    for folder in [*hidden_tools, *policy.readable]:
+    for folder in [*hidden_tools, *readable]:
         secrets += (f"{folder}/{name}" for name in _CREDENTIALS_IN_TOOLCHAINS)
     yield from (_Rule(_Rank.SECRET, _real(path)) for path in secrets if os.access(path, os.F_OK))
 
+
+def _mount_rules(policy: Policy) -> Iterator[_Rule]:
+    data = config.data_folder()
     for mount in policy.mounts:
         if mount.target.is_relative_to(data):  # the data folder is hidden at its real path, so mount there
             mount = replace(mount, target=_real(data) / mount.target.relative_to(data))

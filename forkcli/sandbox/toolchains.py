@@ -53,8 +53,9 @@ def find(homes: Iterable[Path], projects: Iterable[Path], hidden: frozenset[Path
             found |= _reached_from(folder, folder.stat().st_mtime_ns, homes, hidden)
     for project in projects:
         with contextlib.suppress(OSError):
-            for settings in project.glob("*/pyvenv.cfg"):
-                found.update(_base_interpreter(settings.parent, homes))
+            for name in os.listdir(project):  # noqa: PTH208 (ten times as fast as a glob)
+                if os.access(f"{project}/{name}/pyvenv.cfg", os.F_OK):
+                    found.update(_base_interpreter(project / name, homes))
     return {path for path in found if path.is_absolute() and os.access(path, os.F_OK)}
 
 

@@ -84,9 +84,10 @@ class ChildGit:
         """Commit `tree` on top of the user's HEAD."""
         project = self._project
         head = project.ask("rev-parse", "--verify", "HEAD^{commit}").strip() if project.git_folder else ""
-        committed = parse_entries(project.ask("ls-tree", "-r", "-z", head)) if head else {}
-        wanted = self._snapshots.entries(tree)
-        changed = [path for path, entry in wanted.items() if committed.get(path) != entry]
+        before = set(split(project.ask("ls-tree", "-r", "-z", head))) if head else set()
+        after = set(split(self._snapshots.git("ls-tree", "-r", "-z", tree)))
+        committed, wanted = parse_entries(before - after), parse_entries(after - before)
+        changed = sorted(wanted)
         gone = [path for path, entry in committed.items() if path not in wanted and entry.mode != SUBMODULE]
         algorithm = project.object_format
         names = self._snapshots.copy_blobs({wanted[path].blob for path in changed}, self._shared, algorithm)

@@ -125,7 +125,7 @@ class Snapshots:
         return dict(zip(listing[2::3], listing[1::3], strict=True))
 
     def entries(self, tree: str) -> dict[str, Entry]:
-        return parse_entries(self.git("ls-tree", "-r", "-z", tree))
+        return parse_entries(split(self.git("ls-tree", "-r", "-z", tree)))
 
     @contextlib.contextmanager
     def blob_reader(self) -> Iterator[Callable[[str], Iterator[bytes]]]:
@@ -220,9 +220,9 @@ def index_lines(changes: Iterable[Change], name_length: int = 40) -> bytes:
     return joined(f"{' '.join(change.new or gone)}\t{change.path}" for change in ordered)
 
 
-def parse_entries(listing: str) -> dict[str, Entry]:
-    """The output of `git ls-tree -z`."""
-    rows = (row.split("\t", 1) for row in split(listing))
+def parse_entries(listing: Iterable[str]) -> dict[str, Entry]:
+    """From the rows of `git ls-tree -z`."""
+    rows = (row.split("\t", 1) for row in listing)
     return {path: Entry(*fields.split()[::2]) for fields, path in rows}
 
 

@@ -17,6 +17,8 @@ from forkcli.protocol.errors import WorkspaceError
 from forkcli.workspace.entries import Change, Entry, folders_above
 
 FOLDER = "40000"
+_ROW = re.compile(rb"[^\0]+\0.{20}", re.DOTALL)
+_CACHED_ROWS = 16384
 Listing = Mapping[str, Entry]
 
 
@@ -129,11 +131,8 @@ class Trees:
         return self._write(entries) if entries else None
 
     def _write(self, entries: Listing) -> str:
-        ordered = sorted(
-            entries.items(), key=lambda pair: os.fsencode(pair[0] + ("/" if pair[1].mode == FOLDER else ""))
-        )
-        rows = (os.fsencode(f"{entry.mode} {name}\0") + bytes.fromhex(entry.blob) for name, entry in ordered)
-        return write_object(self._objects, b"tree", b"".join(rows))
+        rows = sorted(map(_row, entries.items()))
+        return write_object(self._objects, b"tree", b"".join([row for _, row in rows]))
 
     def _parse(self, tree: str) -> Listing:
         if not re.fullmatch("[0-9a-f]{40}", tree):  # the name may come from a stranger's file
@@ -142,9 +141,19 @@ class Trees:
             data = zlib.decompress((self._objects / tree[:2] / tree[2:]).read_bytes()).partition(b"\0")[2]
         except (FileNotFoundError, zlib.error):
             data = self._read_packed(tree)
-        entries, start = {}, 0
-        while start < len(data):
-            end = data.index(b"\0", start)
-            mode, _, name = os.fsdecode(data[start:end]).partition(" ")
-            entries[name], start = Entry(mode, data[end + 1 : end + 21].hex()), end + 21
-        return entries
+        return dict(map(_item, _ROW.findall(data)))
+
+
+# Siblings' trees have nearly all their rows in common, so each row is converted once.
+@functools.lru_cache(_CACHED_ROWS)
+def _row(item: tuple[str, Entry]) -> tuple[bytes, bytes]:
+    """What git sorts it by, and its bytes."""
+    name, entry = item
+    key = os.fsencode(f"{name}/" if entry.mode == FOLDER else name)
+    return key, os.fsencode(f"{entry.mode} {name}\0") + bytes.fromhex(entry.blob)
+
+
+@functools.lru_cache(_CACHED_ROWS)
+def _item(row: bytes) -> tuple[str, Entry]:
+    mode, _, name = os.fsdecode(row[:-21]).partition(" ")
+    return name, Entry(mode, row[-20:].hex())
