@@ -21,7 +21,7 @@ pytestmark = pytest.mark.needs("git", "bwrap")
 PATHS = ["a", "b", "d", "d/a", "d/e", "d/e/a", "n", "n/a", "n/x.log", "build", "build/a"]
 STEPS = [
     "echo {n} > {p}", "rm -rf {p}", "mkdir -p {p}", "rm -rf {p}; mkdir {p}", "mv {p} {q}",
-    "chmod +x {p}", "ln -s missing {p}", "rm -rf {p}; echo {n} > {p}", "cp -R {p} {q}.new", "touch {p}",
+    "chmod +x {p}", "ln -s missing {p}", "rm -rf {p}; echo {n} > {p}", "cp -R {p} copy{n}", "touch {p}",
 ]  # fmt: skip
 
 
