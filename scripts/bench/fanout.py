@@ -3,7 +3,8 @@
     .venv/bin/python scripts/bench/fanout.py [--children 10 100 1000] [--only forkagent gather] [--runs 3]
 
 Overhead is the time from the end of the reply that forks to the arrival of the parent's next request, less that
-second. The API is a stand-in on loopback, in this process. The peers install into an environment of their own.
+second. CPU is what the program used over that whole time. The API is a stand-in on loopback, in this process.
+The peers install into an environment of their own.
 """
 
 import argparse
@@ -60,12 +61,18 @@ def ending(stop: str) -> bytes:
 TEXT, PIECE, END = opening({"type": "text", "text": ""}), delta(type="text_delta", text="word "), ending("end_turn")
 
 
+def cpu_seconds(pid: int) -> float:
+    """Of its first thread, which runs the event loop."""
+    return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
+
+
 class StandIn:
     """It tells requests apart by their order and parses no body, so it takes little from the program under test."""
 
     def __init__(self, children: int) -> None:
         self.children, self.requests = children, 0
         self.forked_at = self.joined_at = 0.0
+        self.pid, self.cpu = 0, 0.0
         self.streams: dict[asyncio.Transport, tuple[float, int]] = {}
 
     def answer(self, transport: asyncio.Transport) -> None:
@@ -74,13 +81,16 @@ class StandIn:
             prompts = json.dumps({"prompts": [f"Do part {number}." for number in range(self.children)]})
             call = opening({"type": "tool_use", "id": "toolu_1", "name": "fork", "input": {}})
             transport.write(call + delta(type="input_json_delta", partial_json=prompts) + ending("tool_use"))
-            self.forked_at = time.monotonic()
+            self.forked_at, self.cpu = time.monotonic(), -cpu_seconds(self.pid)
         elif self.requests <= self.children + 1:
             transport.write(TEXT)
-            self.streams[transport] = time.monotonic(), 0
+            self.begin(transport)
         else:
-            self.joined_at = time.monotonic()
+            self.joined_at, self.cpu = time.monotonic(), self.cpu + cpu_seconds(self.pid)
             transport.write(TEXT + PIECE + END)
+
+    def begin(self, transport: asyncio.Transport) -> None:
+        self.streams[transport] = time.monotonic(), 0
 
     async def stream(self) -> None:
         while True:
@@ -123,13 +133,14 @@ def peers_python() -> Path:
 
 def command(name: str, children: int) -> list[str]:
     if name in PEERS:
-        return [str(peers_python()), str(Path(__file__).resolve().parent / "peers" / f"with_{name}.py")]
+        python = sys.executable if name == "sockets" else peers_python()
+        return [str(python), str(Path(__file__).resolve().parent / "peers" / f"with_{name}.py")]
     limits = ["--concurrency", str(children), "--max-agents", str(children), "--budget", "100000"]
     return [sys.executable, "-m", "forkcli", "run", "-", *limits]
 
 
-async def measure(name: str, children: int) -> tuple[float, float, float]:
-    """Overhead in seconds, peak memory in MB, and what is left on disk in MB."""
+async def measure(name: str, children: int) -> tuple[float, float, float, float]:
+    """Overhead and CPU time in seconds, peak memory in MB, and what is left on disk in MB."""
     api, argv = StandIn(children), command(name, children)
     server = await asyncio.get_running_loop().create_server(lambda: Connection(api), "127.0.0.1", 0, backlog=4096)
     streaming = asyncio.create_task(api.stream())
@@ -146,6 +157,7 @@ async def measure(name: str, children: int) -> tuple[float, float, float]:
         }
         with tempfile.TemporaryFile("w+") as log:
             process = subprocess.Popen(argv, stdin=history, stdout=log, stderr=log, cwd=work, env=environment)
+            api.pid = process.pid
             _, status, usage = await asyncio.to_thread(os.wait4, process.pid, 0)
             log.seek(0)
             if status or api.requests != children + 2:
@@ -154,7 +166,7 @@ async def measure(name: str, children: int) -> tuple[float, float, float]:
         disk = sum(path.stat().st_size for path in Path(scratch).rglob("*") if path.is_file())
     streaming.cancel()
     server.close()
-    return api.joined_at - api.forked_at - SECONDS, usage.ru_maxrss / 1024, disk / 1e6
+    return api.joined_at - api.forked_at - SECONDS, api.cpu, usage.ru_maxrss / 1024, disk / 1e6
 
 
 def main() -> None:
@@ -163,13 +175,14 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=["forkagent", *PEERS], default=["forkagent", *PEERS])
     parser.add_argument("--runs", type=int, default=3, help="the median of these is reported")
     given = parser.parse_args()
-    resource.setrlimit(resource.RLIMIT_NOFILE, (4096, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
-    print("| Children | Program | Overhead | Peak memory | Disk |\n|---|---|---|---|---|")
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    print("| Children | Program | Overhead | CPU | Peak memory | Disk |\n|---|---|---|---|---|---|")
     for children in given.children:
         rounds = [{name: asyncio.run(measure(name, children)) for name in given.only} for _ in range(given.runs)]
         for name in given.only:
-            seconds, memory, disk = map(statistics.median, zip(*(each[name] for each in rounds), strict=True))
-            print(f"| {children} | {name} | {seconds:.2f} s | {memory:.0f} MB | {disk:.2f} MB |", flush=True)
+            seconds, cpu, memory, disk = map(statistics.median, zip(*(each[name] for each in rounds), strict=True))
+            figures = f"{seconds:.3f} s | {cpu:.2f} s | {memory:.0f} MB | {disk:.2f} MB"
+            print(f"| {children} | {name} | {figures} |", flush=True)
 
 
 if __name__ == "__main__":
