@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from forkcli.kernel.budget import Budget, RequestSize
 from forkcli.kernel.process_table import ProcessTable
+from forkcli.kernel.turnstile import Turnstile
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import Block
 from forkcli.protocol.errors import SaveError
@@ -44,6 +45,7 @@ class Answer:
 class ModelCaller:
     def __init__(self, journal: Journal, routes: Routes, budget: Budget, table: ProcessTable) -> None:
         self._journal, self._routes, self._budget, self._table = journal, routes, budget, table
+        self._sends = Turnstile()  # a cache entry, or the end of a pause, lets all who wait go at once
 
     async def ask(self, agent: Agent, history: History, purpose: Purpose = "turn", *, greedy: bool = False) -> Answer:
         """A `greedy` request may reserve all that is left of the budget, not only its share."""
@@ -92,6 +94,7 @@ class ModelCaller:
         lease = await route.cache_of(history).admit([each for each in points if each.tokens >= spec.min_cached])
         try:
             async with route.throttle, self._routes.slots:
+                await self._sends.enter()
                 warm_tokens = lease.warm_tokens if spec.explicit_cache else 0
                 size = RequestSize(spec, history.tokens, warm_tokens, room, greedy)
                 async with self._budget.reserve(agent, size) as max_tokens:
@@ -132,10 +135,10 @@ class ModelCaller:
 
         timer: asyncio.TimerHandle
 
-        def note_so_far() -> None:
+        def note_so_far(noted: Usage | None = None) -> None:
             nonlocal timer
-            timer = loop.call_later(_NOTE_COST_SECONDS, note_so_far)
-            if usage := reply.usage:
+            timer = loop.call_later(_NOTE_COST_SECONDS, note_so_far, usage := reply.usage)
+            if usage and usage != noted:
                 with contextlib.suppress(SaveError):  # the estimate stands
                     note_cost(_charge(agent, route, usage, purpose))
 

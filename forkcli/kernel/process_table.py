@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable, 
 from dataclasses import dataclass, field
 from typing import Any
 
+from forkcli.kernel.turnstile import Turnstile
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import ForkagentError, SaveError, ToolError, describe
@@ -59,6 +60,7 @@ class ProcessTable:
         """`attended` says that a user is at the prompt, and may yet wake `main`."""
         self._journal, self._run, self.attended = journal, run, attended
         self.processes: dict[str, Process] = {}
+        self.starts = Turnstile()
         self._sleepers: defaultdict[Hashable, set[Sleep]] = defaultdict(set)
         self._empty = asyncio.Event()
         self._empty.set()
@@ -68,10 +70,14 @@ class ProcessTable:
         """Run an agent from its saved messages. Calls that were cut off go on with `resume`, or else are closed."""
         if not agent.live:
             self._journal.emit(Status(agent=agent.id, status="running", job=job))
-        task = asyncio.create_task(self._run(agent, resume), name=f"agent {agent.id}")
+        task = asyncio.create_task(self._run_in_turn(agent, resume), name=f"agent {agent.id}")
         process = self.processes[agent.id] = Process(agent, task)
         task.add_done_callback(lambda _: self._reap(process))
         self._empty.clear()
+
+    async def _run_in_turn(self, agent: Agent, resume: bool) -> Status:
+        await self.starts.enter()
+        return await self._run(agent, resume)
 
     def revive(self, agent: Agent, job: int | None = None) -> None:
         """Make an agent take another step. Ancestors that have ended restart too, to collect its result."""

@@ -3,6 +3,8 @@
 import json
 from collections.abc import Sequence
 
+import msgspec
+
 from forkcli.kernel.tool import Result
 from forkcli.protocol import wording
 from forkcli.protocol.agent import Agent
@@ -17,6 +19,7 @@ SHARE_OF_WINDOW = 0.1
 CHARACTERS_PER_TOKEN = 3.5
 _LEAST_SHARE = 120
 _MOST_FILES = 100
+_MOST_MESSAGE_FILES = 50
 _GLIMPSE = 200
 _STEERING = 1000
 
@@ -37,9 +40,8 @@ class Reports:
                 each["progress"] = self._progress(child)
         tokens = min(BATCH_TOKENS, SHARE_OF_WINDOW * self._routes.spec(parent.setup.model).context)
         share = _fair_share([len(each["message"]) for each in entries], int(tokens * CHARACTERS_PER_TOKEN))
+        self._shorten([each for each in entries if len(each["message"]) > share + _LEAST_SHARE], share)
         for each in entries:
-            if len(each["message"]) > share + _LEAST_SHARE:
-                each["message"] = self._output_files.shorten(each["message"], f"child-{each['id']}", share)
             if len(files := each.get("files", ())) > _MOST_FILES:
                 each["files"] = [*files[:_MOST_FILES], f"and {len(files) - _MOST_FILES} more"]
         text = wording.report(entries)
@@ -48,6 +50,15 @@ class Reports:
                 "\n".join(wording.report([each]) for each in entries), "children", room // 2
             )
         return Result(text, collects=tuple(child.id for child in children if not child.live))
+
+    def _shorten(self, entries: list[Json], share: int) -> None:
+        """Each message is kept whole in a file of its own, or, if there are many, on a line of one file."""
+        files, where = self._output_files, ""
+        if len(entries) > _MOST_MESSAGE_FILES:
+            lines = msgspec.json.Encoder().encode_lines([{"id": e["id"], "message": e["message"]} for e in entries])
+            where = files.keep(lines.decode(), "messages")
+        for each in entries:
+            each["message"] = files.shorten(each["message"], f"child-{each['id']}", share, where=where)
 
     def _progress(self, child: Agent) -> Json:
         progress: Json = {"turns": child.turns}

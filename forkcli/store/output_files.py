@@ -1,6 +1,5 @@
 """Text that is too long for a model's context: it is kept whole on disk, outside the session file."""
 
-import contextlib
 import os
 from pathlib import Path
 
@@ -13,14 +12,19 @@ class OutputFiles:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         return self.folder / f"{label}-{os.urandom(3).hex()}.txt"
 
-    def shorten(self, text: str, label: str, head: int, tail: int = 0) -> str:
-        """The first `head` and last `tail` characters, with word of where the rest is."""
+    def keep(self, text: str, label: str) -> str:
+        """Returns word of where it is."""
+        try:
+            (path := self.new_file(label)).write_text(text, "utf-8", "replace")
+        except OSError:
+            return "it could not be kept"
+        return f"the whole text is in {path}"
+
+    def shorten(self, text: str, label: str, head: int, tail: int = 0, *, where: str = "") -> str:
+        """The first `head` and last `tail` characters, with word of where the rest is: `where`, if it is kept."""
         if len(text) <= head + tail:
             return text
-        where = "it could not be kept"
-        with contextlib.suppress(OSError):
-            (path := self.new_file(label)).write_text(text, "utf-8", "replace")
-            where = f"the whole text is in {path}"
+        where = where or self.keep(text, label)
         return (
             f"{text[:head]}\n[… {len(text) - head - tail:,} characters left out; {where}]\n{text[len(text) - tail :]}"
         )

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import resource
 import signal
@@ -11,6 +12,7 @@ from typing import Any
 
 import typer
 
+from forkcli.cli.common.event_loop import new_loop
 from forkcli.cli.common.flags import ModelFlags
 from forkcli.frontends.headless.output import say
 from forkcli.protocol.errors import INTERRUPTED
@@ -18,6 +20,7 @@ from forkcli.providers import local
 from forkcli.runtime import Options, Runtime
 
 _LIMITS = ("budget", "max_depth", "max_agents", "max_turns", "concurrency")
+_MOST_FILES = 10_240 if sys.platform == "darwin" else 65_536  # macOS refuses more
 
 
 def options_from(flags: ModelFlags, *, can_ask: bool = False, attended: bool = False) -> Options:
@@ -42,10 +45,11 @@ def runtime_for(options: Options) -> Runtime:
 def run(work: Coroutine[Any, Any, int]) -> None:
     """A signal cancels the work, which then stops its agents and records that."""
     sys.setswitchinterval(0.001)  # keys stay quick while a thread imports the SDK
+    gc.set_threshold(20_000, 1, 200)  # a collection stops the loop, so young ones are small and whole ones rare
     logging.getLogger().addHandler(logging.NullHandler())  # a library's warning would tear the live screen
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):  # each request in flight is a socket
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files % (1 << 63), 10_240), most_files))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files % (1 << 63), _MOST_FILES), most_files))
 
     async def stoppable() -> int:
         task = asyncio.ensure_future(work)
@@ -55,7 +59,8 @@ def run(work: Coroutine[Any, Any, int]) -> None:
         await asyncio.wait([task])
         return INTERRUPTED if task.cancelled() else task.result()
 
-    raise typer.Exit(asyncio.run(stoppable()))
+    with asyncio.Runner(loop_factory=new_loop) as runner:
+        raise typer.Exit(runner.run(stoppable()))
 
 
 async def _fetch(name: str) -> None:

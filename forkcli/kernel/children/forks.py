@@ -22,6 +22,8 @@ from forkcli.protocol.session import Job
 from forkcli.providers.history import Histories
 from forkcli.store.journal import Journal
 
+_STARTED_AT_ONCE = 100
+
 
 @dataclass(frozen=True)
 class BatchPlan:
@@ -55,6 +57,7 @@ class Forks:
         self._tool_runner, self._reports, self._completion = tool_runner, reports, completion
         self._histories, self._limits = histories, limits
         self.admitted: Counter[int] = Counter()  # by job: map items that count against the limit but have not started
+        self._unstarted: Counter[int] = Counter()  # the same, of a wide fork
 
     async def fork(self, call: Call, prompts: Sequence[str], plan: BatchPlan) -> Result:
         """Start a child for each prompt, and unless they are in the background, join them.
@@ -66,13 +69,25 @@ class Forks:
             self.admit(parent, len(unstarted))
             tree = await self._completion.prepare(parent, plan.terms, siblings, plan.checks)
             self.admit(parent, len(unstarted))  # others may have forked meanwhile
-            for prompt in unstarted:
-                self.start_child(call, plan.for_child(len(siblings)), tree, prompt)
+            await self._start_all(call, unstarted, plan, tree)
         if plan.terms.background:
             return self._reports.result(parent, siblings)
         await self._wait(parent, siblings)
         await self._completion.merge_batch(parent, siblings)
         return self._reports.result(parent, siblings)
+
+    async def _start_all(self, call: Call, prompts: Sequence[str], plan: BatchPlan, tree: str) -> None:
+        """A wide fork lets the event loop turn. No child runs until all exist, since it may write to a sibling."""
+        job, siblings = call.agent.job, self._session.batches[call.agent.id, call.id]
+        with self._table.starts.held():
+            for done, prompt in enumerate(prompts):
+                if done and not done % _STARTED_AT_ONCE:
+                    self._unstarted[job] += len(prompts) - done
+                    try:
+                        await asyncio.sleep(0)
+                    finally:
+                        self._unstarted[job] -= len(prompts) - done
+                self.start_child(call, plan.for_child(len(siblings)), tree, prompt)
 
     def admit(self, parent: Agent, count: int, *, items: bool = False, new_job: bool = False) -> None:
         """Raise ToolError if that many more children would pass a limit, so that none of them starts."""
@@ -81,11 +96,11 @@ class Forks:
             raise ToolError(
                 f"The depth limit ({limits.max_depth}) is reached, so you cannot fork. Do the work yourself."
             )
-        mapped = job.items + self.admitted[parent.job]
+        forked, mapped = job.agents + self._unstarted[parent.job], job.items + self.admitted[parent.job]
         if limits.max_agents is not None:
-            most, used = limits.max_agents, job.agents + mapped
+            most, used = limits.max_agents, forked + mapped
         else:
-            most, used = (DEFAULT_ITEMS, mapped) if items else (DEFAULT_AGENTS, job.agents)
+            most, used = (DEFAULT_ITEMS, mapped) if items else (DEFAULT_AGENTS, forked)
         if used + count > most:
             raise ToolError(
                 f"{count} more would pass the limit of {most} agents (--max-agents), which leaves room for "

@@ -18,7 +18,7 @@ from forkcli.providers.anthropic.parser import Parser
 from forkcli.providers.anthropic.request import Body
 from forkcli.providers.provider import ModelError, Reply
 
-_PATH = "/v1/messages"
+_PATH = "v1/messages"
 # The longest silence before or in a reply. A server on this machine may queue requests and read prompts on a CPU.
 _SILENCE_SECONDS, _LOCAL_SILENCE_SECONDS = 300, 3600
 _UNREACHABLE = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
@@ -49,6 +49,7 @@ class Transport:
         except (anthropic.AnthropicError, httpx2.InvalidURL, ValueError) as error:
             raise ModelError(f"The API client cannot be set up: {error}") from None
         self._host = self._client.base_url.netloc.decode()
+        self._url = str(self._client.base_url.join(_PATH))  # or the SDK would join them for each request
         self._secret = self._client.api_key or self._client.auth_token or ""
         if not re.fullmatch(r"[!-~]*", self._secret):
             raise ModelError(f"{key_name} holds a space or another character that no key has. Set it again.")
@@ -59,7 +60,7 @@ class Transport:
         headers = {"content-type": "application/json", "content-length": str(len(body)), **self._headers}
         with self._translated():
             response = await self._client.post(
-                _PATH, cast_to=httpx2.Response, content=body, options={"headers": headers}, stream=True
+                self._url, cast_to=httpx2.Response, content=body, options={"headers": headers}, stream=True
             )
             assert isinstance(response, httpx2.Response)
             async with contextlib.aclosing(response):
@@ -72,7 +73,7 @@ class Transport:
 
     async def send_whole(self, body: Json, reply: Reply) -> None:
         with self._translated():
-            message: Any = await self._client.post(_PATH, cast_to=object, body=body)
+            message: Any = await self._client.post(self._url, cast_to=object, body=body)
             Parser(reply).take_whole(message)
 
     async def close(self) -> None:

@@ -1,6 +1,6 @@
 """Agents drawn as a tree, with a panel each. It fits any height: the running come first, and the rest are counted."""
 
-import heapq
+import operator
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -43,14 +43,21 @@ MARKS: dict[State, tuple[str, str]] = {
     "done": ("✓", GOOD),
 }
 _RANKS = {status: rank for rank, status in enumerate(MARKS)}
+_status = operator.attrgetter("last.status")
 
 
 def everyone(roots: Iterable[Agent]) -> list[Agent]:
-    return [agent for root in roots for agent in root.subtree()]
+    agents: list[Agent] = []
+    for root in roots:
+        if root.children:
+            agents += root.subtree()
+        else:  # most have none, and this runs for every frame
+            agents.append(root)
+    return agents
 
 
 def tally(agents: Iterable[Agent]) -> str:
-    counts = Counter(agent.status for agent in agents)
+    counts = Counter(map(_status, agents))
     return " · ".join(f"{counts[status]:,} {status}" for status in MARKS if counts[status])
 
 
@@ -125,7 +132,7 @@ class Tree:
             start = max(min(agents.index(self.selected) - room // 2, len(agents) - room), 0)
             wanted = [self.selected, *agents[start : start + room]]
         else:
-            wanted = heapq.nsmallest(room, agents, key=lambda agent: _RANKS[agent.status])
+            wanted = sorted(agents, key=lambda agent: _RANKS[agent.last.status])[:room]
         members = set(agents)
         chosen: set[Agent] = set()
         for agent in wanted:
