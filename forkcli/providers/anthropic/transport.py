@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import aiohttp
@@ -24,6 +24,7 @@ _SILENCE_SECONDS, _LOCAL_SILENCE_SECONDS = 300, 3600
 _UNREACHABLE = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _DECODER = msgspec.json.Decoder()
+_DATA_LINE = re.compile(rb"\ndata:(.*\})[ \t\r]*$", re.MULTILINE)
 
 
 class Transport:
@@ -80,11 +81,17 @@ class Transport:
         await self._client.close()
 
     async def _read_stream(self, response: httpx2.Response, parser: Parser) -> None:
-        async for events in _events(response):
-            failure = next((event for event in events if event.get("error")), None)
-            parser.feed(events[: events.index(failure)] if failure else events)
-            if failure:
-                raise self._refusal(response, failure)
+        rest = b""
+        async for data in response.aiter_bytes():
+            whole_lines, _, rest = (rest + data).rpartition(b"\n")
+            self._feed(response, parser, _events(whole_lines))
+            del data, whole_lines  # thousands of streams wait here at once
+
+    def _feed(self, response: httpx2.Response, parser: Parser, events: list[Json]) -> None:
+        failure = next((event for event in events if event.get("error")), None)
+        parser.feed(events[: events.index(failure)] if failure else events)
+        if failure:
+            raise self._refusal(response, failure)
 
     @contextlib.contextmanager
     def _translated(self) -> Iterator[None]:
@@ -111,12 +118,9 @@ class Transport:
         return errors.refusal(response, body, host=self._host, key_name=self._key_name, secret=self._secret)
 
 
-async def _events(response: httpx2.Response) -> AsyncIterator[list[Json]]:
-    """The events of each read, as dicts. Each is one `data:` line, and names its own type."""
-    rest = b""
-    async for data in response.aiter_bytes():
-        *lines, rest = (rest + data).split(b"\n")
-        yield [_decode(line[5:]) for line in lines if line.startswith(b"data:") and line.rstrip().endswith(b"}")]
+def _events(lines: bytes) -> list[Json]:
+    """Each event is one `data:` line, and names its own type."""
+    return [_decode(data) for data in _DATA_LINE.findall(b"\n" + lines)]
 
 
 def _decode(data: bytes) -> Any:
