@@ -19,7 +19,10 @@ def page() -> str:
     context = top.context_class(top, info_name="forkagent", terminal_width=110, max_content_width=110)
     parts = [OPENING]
     for name, command in top.commands.items():
-        text = command.get_help(command.context_class(command, info_name=name, parent=context))
+        own = command.context_class(command, info_name=name, parent=context)
+        below = getattr(command, "commands", {}).items()
+        texts = [each.get_help(each.context_class(each, info_name=word, parent=own)) for word, each in below]
+        text = "\n\n".join(texts) or command.get_help(own)
         parts.append(f"## {name}\n\n```text\n{text}\n```\n")
     return "\n".join(parts)
 

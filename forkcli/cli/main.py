@@ -17,6 +17,7 @@ from forkcli.cli.common import database
 from forkcli.cli.gc import collect_garbage
 from forkcli.cli.list import list_sessions
 from forkcli.cli.map import map_items
+from forkcli.cli.mcp import app as mcp_commands
 from forkcli.cli.undo import undo
 from forkcli.frontends.headless.output import discard, say
 from forkcli.protocol.errors import INTERRUPTED, ForkagentError, describe
@@ -56,6 +57,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
 }
 for name, command in _COMMANDS.items():
     app.command(name)(command)
+app.add_typer(mcp_commands, name="mcp")
 
 
 def _print_version(asked: bool) -> None:

@@ -1,5 +1,6 @@
 """What the kernel needs to know of a tool."""
 
+import contextlib
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -10,6 +11,9 @@ import msgspec
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import Block, Json
 from forkcli.protocol.errors import ToolError
+from forkcli.protocol.limits import check_nesting
+
+_KINDS_OF = {list: {"array"}, dict: {"object"}, bool: {"boolean"}, int: {"integer", "number"}, float: {"number"}}
 
 
 class Phase(IntEnum):
@@ -59,6 +63,8 @@ class Tool:
         return {"name": self.name, "description": self.description, "input_schema": self.schema or self._schema()}
 
     def parse(self, given: Json) -> Any:
+        if self.schema or any(isinstance(value, str) and value[:9].lstrip()[:1] in "[{" for value in given.values()):
+            given = _unquoted(given, self.schema or self._schema())
         if self.schema is None:
             given = {key: value for key, value in given.items() if value is not None}
         try:
@@ -73,6 +79,31 @@ class Tool:
         return {"type": "object", "properties": properties, "required": whole["required"]} | (
             {"$defs": parts} if parts else {}
         )
+
+
+def _unquoted(given: Json, schema: Json) -> Json:
+    """Models often send a list or an object as a string of JSON. It is decoded where a string cannot be meant."""
+    decoded = dict(given)
+    for name, value in given.items():
+        if isinstance(value, str):
+            kinds = _kinds(schema.get("properties", {}).get(name), schema)
+            if "string" not in kinds:
+                with contextlib.suppress(ValueError, RecursionError, msgspec.DecodeError):
+                    check_nesting([meant := msgspec.json.decode(value)])
+                    if kinds & _KINDS_OF.get(type(meant), set()):
+                        decoded[name] = meant
+    return decoded
+
+
+def _kinds(schema: object, root: Json) -> set[str]:
+    """The JSON types that a schema allows. Where it does not say, a string is one."""
+    if isinstance(schema, dict) and isinstance(reference := schema.get("$ref"), str):
+        schema, root = (root.get("$defs") or root.get("definitions") or {}).get(reference.rpartition("/")[2]), {}
+    if not isinstance(schema, dict):
+        return {"string"}
+    if kind := schema.get("type"):
+        return {kind} if isinstance(kind, str) else set(kind)
+    return {kind for each in schema.get("anyOf") or schema.get("oneOf") or [None] for kind in _kinds(each, root)}
 
 
 def _plain(schema: Json) -> Json:

@@ -153,7 +153,7 @@ async def _servers(runtime: Runtime) -> list[Finding]:
     found = [Finding("note", "MCP", text) for text in notes] + [Finding("FAIL", "MCP", text) for text in warnings]
     for server in servers:
         said = f"{server.name}: {server.state}"
-        found.append(Finding("ok", "MCP", said) if server.client else Finding("FAIL", "MCP", said, remedy))
+        found.append(Finding("ok", "MCP", said) if server.connected else Finding("FAIL", "MCP", said, remedy))
     return found or [Finding("ok", "MCP", "no server is configured")]
 
 

@@ -28,6 +28,15 @@ def system_prompt(folder: Path, tools: Collection[str], warn: Warn) -> str:
     return clean("\n\n".join(parts) + _ENVIRONMENT + environment)
 
 
+def with_server_instructions(system: str, instructions: str) -> str:
+    before, heading, after = system.rpartition(_ENVIRONMENT)
+    return (
+        f"{before}\n\n# How MCP servers say to use their tools\n\n{instructions}{heading}{after}"
+        if instructions
+        else system
+    )
+
+
 def instructions_in(system: str) -> str:
     """The part whose change is worth a reload."""
     return system.rpartition(_ENVIRONMENT)[0]

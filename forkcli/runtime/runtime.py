@@ -33,7 +33,9 @@ from forkcli.runtime.options import Options, default_model
 from forkcli.runtime.toolset import Toolset, tool_context
 from forkcli.store import branch, index, loading
 from forkcli.store.journal import Journal
-from forkcli.tools import mcp
+from forkcli.tools.mcp import entries
+from forkcli.tools.mcp.servers import Servers
+from forkcli.tools.mcp.tools import server_tools
 from forkcli.workspace import housekeeping
 
 
@@ -60,7 +62,7 @@ class Runtime:
         self.machine = Machine(self.folder, self.approvals, secrets)
         # Called with a model that the user chose, before its use.
         self.fetch: Callable[[str], Awaitable[None]] = lambda model: asyncio.sleep(0)
-        self._servers: mcp.Servers | None = None
+        self._servers: Servers | None = None
         self._chats: list[Chat] = []
         self._importing: asyncio.Task[None] | None = None
 
@@ -157,7 +159,7 @@ class Runtime:
     async def _install(self, kernel: Kernel, toolset: Toolset) -> None:
         servers = self.servers(kernel.journal.warn)
         await servers.ready()
-        toolset.install([*servers.tools(tool_context(kernel)), *self._own_tools])
+        toolset.install([*server_tools(servers, tool_context(kernel)), *self._own_tools], servers.instructions())
 
     async def _files_for_branch(self, then: str, workspace: WorkspaceKind) -> tuple[str, str]:
         if not then and workspace != "isolated":
@@ -211,8 +213,7 @@ class Runtime:
         async def reload(_: ops.Reload) -> None:
             actions.require_idle("reload")
             if self._servers is not None:
-                await self._servers.close()
-            self._servers = None
+                await self._servers.reload(self.server_entries(journal.warn))
             await self._install(kernel, toolset)
             toolset.reload()
 
@@ -247,23 +248,22 @@ class Runtime:
                 f"The price of {main.setup.model} is unknown, so the budget holds as {tokens:,.0f} tokens a prompt."
             )
 
-    def servers(self, warn: Callable[[str], None], untrusted: Callable[[str], None] | None = None) -> mcp.Servers:
+    def servers(self, warn: Callable[[str], None], untrusted: Callable[[str], None] | None = None) -> Servers:
         """The MCP servers, started at the first call. By default `warn` also hears of a folder that is not trusted."""
         if self._servers is None:
-            files = [config.settings_folder() / "mcp.json"]
-            if self.options.yes or trust.is_trusted(self.folder):
-                files.append(self.folder / ".mcp.json")
-                self.approvals.allow(config.load_project_config(self.folder).allow)
-            else:
-                names = " and ".join(str(path.relative_to(self.folder)) for path in trust.guarded_files(self.folder))
-                (untrusted or warn)(
-                    f"Not using {names}: this folder is not trusted. Say yes in `forkagent chat`, or pass --yes."
-                )
-            listed: dict[str, mcp.ServerConfig] = {}
-            for path in files:
-                try:
-                    listed |= mcp.read_servers(path)
-                except BadInputError as error:
-                    warn(str(error))
-            self._servers = mcp.Servers(listed, self.folder)
+            self._servers = Servers(self.server_entries(warn, untrusted), self._warn_every_chat)
         return self._servers
+
+    def server_entries(
+        self, warn: Callable[[str], None], untrusted: Callable[[str], None] | None = None
+    ) -> dict[str, entries.Entry]:
+        files = [entries.user_file()]
+        if self.options.yes or trust.is_trusted(self.folder):
+            files += trust.server_files(self.folder)
+            self.approvals.allow(config.load_project_config(self.folder).allow)
+        else:
+            names = " and ".join(os.path.relpath(path, self.folder) for path in trust.guarded_files(self.folder))
+            (untrusted or warn)(
+                f"Not using {names}: this folder is not trusted. Say yes in `forkagent chat`, or pass --yes."
+            )
+        return entries.read_all(files, self.folder, warn)

@@ -17,6 +17,7 @@ from forkcli.tools.calculate import CALCULATE
 from forkcli.tools.changes import ChangeTools
 from forkcli.tools.context import ToolContext
 from forkcli.tools.files import FileTools
+from forkcli.tools.mcp.inputs import refused_names
 from forkcli.tools.messages import message_tools
 from forkcli.tools.process import ProcessTools
 from forkcli.tools.search import SearchTools
@@ -53,8 +54,9 @@ class Toolset:
         self._withheld = [tool for tool in self._built_in if offered is not None and tool.name not in offered]
         self.install([])
 
-    def install(self, extra: Sequence[Tool]) -> None:
+    def install(self, extra: Sequence[Tool], server_instructions: str = "") -> None:
         """Set the tools that can be run. The list that the model sees stays as it was saved."""
+        self._server_instructions = server_instructions
         self._kernel.tools.clear()
         self._kernel.tools.update((tool.name, tool) for tool in [*self._built_in, *extra])
 
@@ -64,6 +66,8 @@ class Toolset:
         fresh = self._fresh(setup.model)
         if not setup.system:
             self._journal.switch(self._journal.session.main, setups.derive(setup, **fresh, epoch=setup.epoch + 1))
+        elif any(refused_names(tool.get("input_schema", {})) for tool in setup.tools):  # no request could succeed
+            self._change(fresh)
         elif changed := _differences(setup, fresh):
             self._journal.emit(
                 Note(text=f"The {changed} have changed since this session began. /reload takes them in.")
@@ -109,6 +113,7 @@ class Toolset:
             return {"system": tiny.SYSTEM, "tools": tiny.TOOLS}
         tools = self._kernel.tools
         system = prompt.system_prompt(self._kernel.machine.folder, tools, self._journal.warn)
+        system = prompt.with_server_instructions(system, self._server_instructions)
         return {
             "system": system,
             "tools": tuple(tool.definition() for tool in tools.values() if tool not in self._withheld),

@@ -5,10 +5,18 @@ import os
 from pathlib import Path
 
 from forkcli import config
+from forkcli.workspace.git import repository_top
+
+
+def server_files(folder: Path) -> list[Path]:
+    """Each .mcp.json from the repository's top down to this folder."""
+    top = repository_top(folder)
+    places = [each for each in (*reversed(folder.parents), folder) if each.is_relative_to(top)]
+    return [path for place in places if (path := place / ".mcp.json").is_file()]
 
 
 def guarded_files(folder: Path) -> list[Path]:
-    return [path for path in (folder / ".mcp.json", folder / config.PROJECT_FOLDER / "config.toml") if path.is_file()]
+    return [path for path in (*server_files(folder), folder / config.PROJECT_FOLDER / "config.toml") if path.is_file()]
 
 
 def is_trusted(folder: Path) -> bool:

@@ -65,8 +65,10 @@ class WebTools:
     async def _fetch(self, call: Call, given: FetchArguments) -> Result:
         import httpx2
 
-        url = given.url
-        async with httpx2.AsyncClient(headers={"user-agent": "forkagent"}, timeout=SECONDS) as client:
+        from forkcli.proxies import ProxyTransport
+
+        url, headers = given.url, {"user-agent": "forkagent"}
+        async with httpx2.AsyncClient(transport=ProxyTransport(), headers=headers, timeout=SECONDS) as client:
             for _ in range(MOST_REDIRECTS):
                 try:
                     response, data = await asyncio.wait_for(_download(client, url), SECONDS)

@@ -6,7 +6,7 @@ import os
 import sys
 from pathlib import Path
 
-from mcp.server.mcpserver import Image, MCPServer
+from mcp.server.mcpserver import Context, Image, MCPServer
 from mcp.types import ToolAnnotations
 from PIL import Image as Picture
 
@@ -35,6 +35,13 @@ def long_name() -> str:
 def picture(side: int) -> Image:
     Picture.frombytes("RGB", (side, 300), os.urandom(side * 900)).save(buffer := io.BytesIO(), "PNG")
     return Image(data=buffer.getvalue(), format="png")
+
+
+@server.tool()
+async def grow(context: Context) -> str:
+    server.add_tool(collides, name="grown")
+    await context.notify_tools_changed()
+    return "GROWN"
 
 
 @server.tool()

@@ -17,12 +17,12 @@ from forkcli.providers.anthropic import errors
 from forkcli.providers.anthropic.parser import Parser
 from forkcli.providers.anthropic.request import Body
 from forkcli.providers.provider import ModelError, Reply
+from forkcli.proxies import LOOPBACK, proxy_for
 
 _PATH = "v1/messages"
 # The longest silence before or in a reply. A server on this machine may queue requests and read prompts on a CPU.
 _SILENCE_SECONDS, _LOCAL_SILENCE_SECONDS = 300, 3600
 _UNREACHABLE = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _DECODER = msgspec.json.Decoder()
 _DATA_LINE = re.compile(rb"\ndata:(.*\})[ \t\r]*$", re.MULTILINE)
 
@@ -36,17 +36,14 @@ class Transport:
                 self._headers[line.partition(":")[0].strip().lower()] = anthropic.omit
             self._headers["authorization"] = f"Bearer {key}"
         try:
-            here = httpx2.URL(url or "").host in _LOOPBACK
+            here = httpx2.URL(url or "").host in LOOPBACK
             silence = _LOCAL_SILENCE_SECONDS if here else _SILENCE_SECONDS
             timeout = httpx2.Timeout(connect=10, read=silence, write=300, pool=None)
-            # The SDK's other HTTP client walks its whole pool for each request, and parses streams in Python.
-            http = anthropic.DefaultAioHttpClient(
-                limits=httpx2.Limits(max_connections=0, keepalive_expiry=15),
-                trust_env=not here,  # a proxy cannot reach this machine
-            )
             self._client = anthropic.AsyncAnthropic(
-                base_url=url, api_key=key, http_client=http, timeout=timeout, max_retries=0
+                base_url=url, api_key=key, http_client=_http_client(None), timeout=timeout, max_retries=0
             )
+            if proxy := proxy_for(self._client.base_url):  # only the SDK knows where a profile points
+                self._client = self._client.with_options(http_client=_http_client(proxy))
         except (anthropic.AnthropicError, httpx2.InvalidURL, ValueError) as error:
             raise ModelError(f"The API client cannot be set up: {error}") from None
         self._host = self._client.base_url.netloc.decode()
@@ -116,6 +113,16 @@ class Transport:
 
     def _refusal(self, response: httpx2.Response, body: object) -> ModelError:
         return errors.refusal(response, body, host=self._host, key_name=self._key_name, secret=self._secret)
+
+
+def _http_client(proxy: str | None) -> httpx2.AsyncClient:
+    """The SDK's default client walks its whole pool for each request, but aiohttp does not speak SOCKS."""
+    tls = httpx2.create_ssl_context()
+    if proxy and proxy.startswith("socks"):
+        limits = httpx2.Limits(max_connections=None, keepalive_expiry=15)
+        return httpx2.AsyncClient(limits=limits, proxy=proxy, verify=tls, trust_env=False, follow_redirects=True)
+    limits = httpx2.Limits(max_connections=0, keepalive_expiry=15)
+    return anthropic.DefaultAioHttpClient(limits=limits, proxy=proxy, verify=tls, trust_env=False)
 
 
 def _events(lines: bytes) -> list[Json]:

@@ -203,7 +203,7 @@ async def _cost(window: ChatWindow, _: str) -> None:
 
 async def _mcp(window: ChatWindow, _: str) -> None:
     status = (
-        "\n".join(await window.client.send(ops.ListServers())) or "No MCP server is set up. Name them in .mcp.json."
+        "\n".join(await window.client.send(ops.ListServers())) or "No MCP server is set up. See `forkagent mcp add`."
     )
     window.print(lambda width: wrap(status, width))
 

@@ -15,10 +15,17 @@ from mcp import types
 from mcp.client.stdio import get_default_environment
 from mcp.shared.message import SessionMessage
 
+from forkcli.proxies import ProxyTransport
+
 LARGEST_MESSAGE = 32 << 20
 LARGEST_LOG = 4 << 20
 MOST_REQUESTS_A_SECOND = 100
 _EXIT_SECONDS = 2.0
+# Behind a company's proxy, a server reaches nothing without these.
+_NETWORK_VARIABLES = {
+    "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "NODE_USE_ENV_PROXY",
+    "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS",
+}  # fmt: skip
 _TOO_LARGE = f"it sent a message of over {LARGEST_MESSAGE >> 20} MB"
 
 GiveUp = Callable[[str], None]  # disconnects the server, for the reason given
@@ -58,13 +65,14 @@ async def stdio(
     command: list[str], env: dict[str, str], folder: Path, log: BinaryIO, give_up: GiveUp
 ) -> AsyncIterator[tuple[Any, Any]]:
     pipe = asyncio.subprocess.PIPE
+    network = {name: value for name, value in os.environ.items() if name.upper() in _NETWORK_VARIABLES}
     transport, protocol = await asyncio.get_running_loop().subprocess_exec(
         _Process,
         *command,
         stdin=pipe,
         stdout=pipe,
         stderr=pipe,
-        env=get_default_environment() | env,
+        env=get_default_environment() | network | env,
         cwd=folder,
         start_new_session=True,
     )
@@ -163,4 +171,11 @@ def http_client(give_up: GiveUp, **options: Any) -> httpx2.AsyncClient:
     async def limit(response: httpx2.Response) -> None:
         response.stream = Limited(response)
 
-    return httpx2.AsyncClient(event_hooks={"response": [limit]}, **options)
+    return httpx2.AsyncClient(transport=ProxyTransport(), event_hooks={"response": [limit, _spot_expiry]}, **options)
+
+
+async def _spot_expiry(response: httpx2.Response) -> None:
+    """The protocol says 404 for a session that is gone, but many servers say 400."""
+    in_session = response.request.method == "POST" and "mcp-session-id" in response.request.headers
+    if in_session and response.status_code == 400 and b"session" in (await response.aread()).lower():
+        response.status_code = 404

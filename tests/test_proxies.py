@@ -1,0 +1,37 @@
+import asyncio
+
+import httpx2
+import pytest
+
+from forkcli.proxies import ProxyTransport, proxy_for
+
+
+@pytest.fixture(autouse=True)
+def no_proxies(monkeypatch):
+    for name in ("http_proxy", "https_proxy", "all_proxy", "no_proxy"):
+        monkeypatch.delenv(name, raising=False)
+        monkeypatch.delenv(name.upper(), raising=False)
+
+
+def test_which_addresses_go_through_a_proxy(monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", "socks://127.0.0.1:9/")
+    monkeypatch.setenv("HTTPS_PROXY", "127.0.0.1:8")
+    monkeypatch.setenv("NO_PROXY", "inside.test, *.office.test,10.0.0.0/8")
+    chosen = lambda url: proxy_for(httpx2.URL(url))
+    assert (chosen("https://a.test"), chosen("http://a.test")) == ("http://127.0.0.1:8", "socks5://127.0.0.1:9/")
+    assert not any(chosen(f"https://{host}") for host in ("localhost", "a.inside.test", "a.office.test", "10.1.2.3"))
+
+
+async def test_a_proxy_is_used_though_another_is_unusable(monkeypatch):
+    async def proxy(reader, writer):
+        address = (await reader.readuntil(b"\r\n\r\n")).split()[1]
+        writer.write(b"HTTP/1.0 200 OK\r\n\r\n" + address)
+        writer.close()
+
+    async with await asyncio.start_server(proxy, "127.0.0.1", 0) as server:
+        monkeypatch.setenv("HTTP_PROXY", f"127.0.0.1:{server.sockets[0].getsockname()[1]}")
+        monkeypatch.setenv("ALL_PROXY", "socks4://127.0.0.1:9")
+        async with httpx2.AsyncClient(transport=ProxyTransport()) as client:
+            assert (await client.get("http://a.test/page")).text == "http://a.test/page"
+            with pytest.raises(httpx2.ProxyError, match="socks5"):
+                await client.get("https://a.test/page")
