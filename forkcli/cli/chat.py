@@ -20,5 +20,5 @@ def chat(
     from forkcli.cli.common import launch
     from forkcli.cli.work.chat import converse
 
-    path = to_resume(latest, resume)
+    path = to_resume(latest, resume, prefer_chat=True)
     launch.run(converse(flags, prompt, lambda runtime: runtime.resume(path) if path else runtime.new(), new=not path))

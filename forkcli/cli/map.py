@@ -15,7 +15,7 @@ from forkcli.protocol.errors import BadInputError
 def map_items(
     flags: ModelFlags,
     template: Annotated[str, Argument(help="Each item's task, with {item} or {column}.")],
-    items: Annotated[Path, Option(metavar="FILE", help="Lines of text, JSON, JSON Lines or CSV; - is stdin.")],
+    items: Annotated[Path, Option(metavar="FILE", help="Lines, JSON, JSON Lines, CSV or a table; - is stdin.")],
     then: Annotated[
         list[str] | None, Option(metavar="TEMPLATE", help="A further stage, with {previous}; !COMMAND runs a command.")
     ] = None,

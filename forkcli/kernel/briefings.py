@@ -6,6 +6,7 @@ from forkcli.approval.queue import Approvals
 from forkcli.kernel.commands import Commands
 from forkcli.protocol import wording
 from forkcli.protocol.agent import Agent
+from forkcli.protocol.records import ForkOptions
 from forkcli.protocol.session import Session
 
 _MODES = {
@@ -33,18 +34,18 @@ class Briefings:
     def __init__(self, session: Session, approvals: Approvals, commands: Commands) -> None:
         self._session, self._approvals, self._commands = session, approvals, commands
 
-    def take(self, agent: Agent, *news: str) -> Briefing:
+    def take(self, agent: Agent, *news: str, terms: ForkOptions | None = None) -> Briefing:
         """For a message that is being saved: how things stand, if the agent does not know, and what has happened."""
         if agent.setup.model == wording.FIXED_MODEL:
             return {}
-        situation = self._situation(agent)
+        situation = self._situation(agent, terms or agent.terms)
         # A child's task tells it of its own workspace, so it needs to hear only of a change of mode.
         known = not agent.situation or situation in agent.situation if agent.parent else situation == agent.situation
         ended = self._commands.newly_ended(agent)
         return {"situation": "" if known else situation, "news": "\n".join(filter(None, [*news, *ended]))}
 
-    def _situation(self, agent: Agent) -> str:
-        mode, terms = self._approvals.mode, agent.start.terms
+    def _situation(self, agent: Agent, terms: ForkOptions) -> str:
+        mode = self._approvals.mode
         said = [f"The approval mode is `{mode}`: {_MODES[mode]}."]
         if mode != "yes" and not self._approvals.can_ask:
             said.append("Nobody can be asked, so what needs approval is denied unless a rule allows it.")

@@ -64,10 +64,11 @@ class Commands:
             Request(agent, "bash", (command,), title, command, offers=offers, lasting=lasting)
         )
 
-    def command(self, agent: Agent, call: str) -> Command:
+    def command(self, agent: Agent, call: str, *, exact: bool = False) -> Command:
         return Command(
             lambda: self._output_files.new_file("output"),
             lambda text: self._journal.emit(ToolOutput(agent=agent.id, call=call, text=text)),
+            exact=exact,
         )
 
     async def execute(

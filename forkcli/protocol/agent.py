@@ -10,6 +10,7 @@ from forkcli.protocol.records import (
     Cause,
     Charge,
     Exec,
+    ForkOptions,
     Mail,
     Message,
     Role,
@@ -60,6 +61,7 @@ class Agent:
     started_calls: set[str] = field(default_factory=set)  # of its latest reply, until all are answered
     ended_calls: dict[str, ToolEnd] = field(default_factory=dict)
     handover: Message | None = None  # the results that its children inherit while its calls are open
+    prompt_terms: ForkOptions | None = None  # those of its latest prompt
     user_map: UserMap | None = None
     ended_map: UserMap | None = None  # while the summary of that map is its latest message
     reworks: Counter[Cause] = field(default_factory=Counter)  # how often it was sent back
@@ -80,6 +82,11 @@ class Agent:
     @property
     def id(self) -> str:
         return self.start.agent
+
+    @property
+    def terms(self) -> ForkOptions:
+        """What it must do to end well."""
+        return self.prompt_terms or self.start.terms
 
     @property
     def status(self) -> State:

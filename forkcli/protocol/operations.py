@@ -3,12 +3,13 @@
 One queue runs them in order. `Operation[R]` gives a result of type R.
 """
 
-from typing import ClassVar, Generic, Literal, TypeVar
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 
-from msgspec import Struct
+from msgspec import UNSET, Struct
 
 from forkcli.protocol.agent import Bill
-from forkcli.protocol.records import ForkOptions, Item, Mode, State, Usage, Value, WorkspaceKind
+from forkcli.protocol.blocks import Json
+from forkcli.protocol.records import CheckResult, ForkOptions, Item, Mode, State, Usage, Value, WorkspaceKind
 from forkcli.protocol.session import Session
 
 R = TypeVar("R")
@@ -29,6 +30,8 @@ class Outcome(Value, frozen=True):
     session: str | None  # the path of its file
     usage: Usage
     cost_usd: float | None
+    check: CheckResult | None = None
+    data: Any = UNSET  # the answer as JSON, where there is a schema and it fits
 
 
 class Restoration(Value, frozen=True):
@@ -66,6 +69,9 @@ class Prompt(Operation[None], frozen=True):
 
     text: str
     attach: bool = True  # the files that it names with @
+    piped: str = ""  # text that goes with it, in which nothing is a command or names a file
+    check: str | None = None  # a command that must pass when the turn ends
+    schema: Json | None = None  # the answer must be JSON that fits this
 
 
 class Continue(Operation[None], frozen=True):
@@ -326,4 +332,4 @@ def outcome_of(session: Session, bill: Bill, path: str | None) -> Outcome:
     main = session.main
     text = "\n\n".join(filter(None, [session.answer(main), main.last.partial]))
     cost = None if bill.cost_usd is None else round(bill.cost_usd, 8)
-    return Outcome(main.status, text, main.last.reason, path, bill.usage, cost)
+    return Outcome(main.status, text, main.last.reason, path, bill.usage, cost, main.last.check, main.last.data)

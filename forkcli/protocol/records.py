@@ -167,6 +167,7 @@ class Message(Event, frozen=True, kw_only=True, tag="message"):
     preamble: int = 0  # in a child's first task: how many characters of fixed words come before the task itself
     tells_of_import: bool = False  # a notice that delivers such mail
     cause: Cause = "check"  # of a rework
+    terms: ForkOptions | None = None  # of a prompt: the check and the schema that the user set for it
     # The model gets these two as a last block of text. They are apart from `content`, which is what the user said.
     situation: str = ""  # the approval mode and the like, which hold until another is told
     news: str = ""

@@ -233,6 +233,7 @@ class Session:
             agent.turns += 1
         elif message.kind == "prompt" and agent.parent is None:
             agent.job, agent.turns, agent.user_map = message.id, 0, None
+            agent.prompt_terms = message.terms
             agent.reworks.clear()
         elif message.kind in ("task", "output"):
             agent.stages_begun += 1

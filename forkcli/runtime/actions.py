@@ -84,15 +84,25 @@ class Actions:
             attached = await asyncio.to_thread(attachments, op.text, self._kernel.machine.folder, warnings.append)
         for warning in warnings:
             self._journal.warn(warning)
+        if op.piped:
+            attached.append(text_block(f"<stdin>\n{op.piped}</stdin>"))
+        if terms := self._terms_of(op):
+            self.require_idle("set a check or a schema")
         starting = not (main.situation or main.start.tree or main.setup.model == wording.FIXED_MODEL)
         status = await asyncio.to_thread(git_status, self._kernel.machine.folder) if starting else ""
         if main.live:
             self._mail(main, op.text, attached)
         else:
             self._bring_up_to_date()
-            briefing = self._kernel.briefings.take(main, status)
-            self._journal.say(main, "prompt", [text_block(op.text), *attached], **briefing)
+            briefing = self._kernel.briefings.take(main, status, terms=terms or main.start.terms)
+            self._journal.say(main, "prompt", [text_block(op.text), *attached], terms=terms, **briefing)
             self._table.start(main)
+
+    def _terms_of(self, op: ops.Prompt) -> ForkOptions | None:
+        if not op.check and op.schema is None:
+            return None
+        usual = self._session.main.start.terms
+        return replace(usual, check=op.check or usual.check, schema=op.schema)
 
     async def go_on(self, _: ops.Continue) -> None:
         session = self._session

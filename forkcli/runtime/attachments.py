@@ -9,11 +9,12 @@ from forkcli import images
 from forkcli.protocol.blocks import Block, text_block
 from forkcli.protocol.errors import ToolError
 from forkcli.tools import files
+from forkcli.tools.lookalikes import true_name
 from forkcli.workspace.workspace import Place
 
 MOST = 20
 # A path is bare, quoted, or has its spaces escaped, as a terminal writes one that is dropped on it.
-_MENTION = re.compile(r"""(?<!\S)(@?)(?:"([^"\n]{1,500})"|'([^'\n]{1,500})'|((?:\\ |\S){1,500}))""")
+_MENTION = re.compile(r"""(?<!\S)(@?)(?:"([^"\n]{1,500})"|'([^'\n]{1,500})'|((?:\\ |[\S\u202f]){1,500}))""")
 
 
 def attachments(text: str, folder: Path, warn: Callable[[str], None]) -> list[Block]:
@@ -22,6 +23,7 @@ def attachments(text: str, folder: Path, warn: Callable[[str], None]) -> list[Bl
         name = mention[2] or mention[3] or mention[4].replace("\\ ", " ").rstrip(".,;:!?)")
         if name and "\0" not in name and (mention[1] or name.lower().endswith(images.SUFFIXES)):
             path = folder / os.path.expanduser(name)  # noqa: PTH111 (the Path method raises on an unknown user)
+            path = path.parent / true_name(path)
             if os.path.exists(path):  # noqa: PTH110 (the Path method raises on a name that is too long)
                 named[name] = path
     blocks: list[Block] = []

@@ -1,4 +1,4 @@
-"""The items of a map, from lines of text, JSON, JSON Lines or CSV."""
+"""The items of a map, from lines of text, JSON, JSON Lines, CSV or a Markdown table."""
 
 import contextlib
 import csv
@@ -7,7 +7,7 @@ import json
 import re
 import sys
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
@@ -16,18 +16,18 @@ from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.records import Item
 from forkcli.protocol.templates import key
+from forkcli.runtime import markdown_tables
+from forkcli.runtime.markdown_tables import Row
 
 MOST_BYTES = 200 << 20
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 30
 _BUILT_IN = {"item", "previous"}
 
-Row = tuple[int, list[str]]
 
-
-def read_items(path: Path, fields: Collection[str]) -> list[Item]:
+def read_items(path: Path, fields: Collection[str], warn: Callable[[str], None] = lambda _: None) -> list[Item]:
     """`fields` are the names that the templates use. They help to find a table's header."""
-    text, suffix = _text(path), path.suffix.lower()
+    text, suffix = _unfenced(_text(path), path, warn), path.suffix.lower()
     columns = set(map(key, fields)) - _BUILT_IN
     items: list[Item] | None = None
     if suffix in (".json", ".jsonl", ".ndjson"):
@@ -37,6 +37,8 @@ def read_items(path: Path, fields: Collection[str]) -> list[Item]:
             items = _from_json(text, path, columns)
         except BadInputError:
             items = None  # such as lines that start with a [tag]
+    if items is None and (tables := markdown_tables.tables(text)):
+        items = _from_markdown(tables, path, columns, warn)
     if items is None and (columns or suffix in (".csv", ".tsv")):
         items = _from_table(text, path, columns, certain=suffix in (".csv", ".tsv"))
     if items is None:
@@ -61,6 +63,17 @@ def _text(path: Path) -> str:
     if "\0" in text:
         raise BadInputError(f"{path} is not text. Save it as CSV, JSON or plain lines.")
     return text.rstrip("\x1a")
+
+
+def _unfenced(text: str, path: Path, warn: Callable[[str], None]) -> str:
+    blocks, has_prose = markdown_tables.fenced_blocks(text)
+    if len(blocks) > 1:
+        raise BadInputError(f"{path} has several fenced blocks. Keep only the one that holds the items.")
+    if blocks and has_prose:
+        if markdown_tables.tables(text) and not markdown_tables.tables(blocks[0]):
+            return text  # a document with a table, and some code beside it
+        warn(f"Only the fenced block of {path} is read, and not the text around it.")
+    return blocks[0] if blocks else text
 
 
 class _Decimal(float):
@@ -111,6 +124,16 @@ class ItemTable:
         return [line for line, cells in self.rows if len(cells) > len(self.header)]
 
 
+def _from_markdown(tables: list[list[Row]], path: Path, columns: set[str], warn: Callable[[str], None]) -> list[Item]:
+    """The first table that has the columns wanted, and any later one with the same header."""
+    line, header = next((rows[0] for rows in tables if columns <= set(map(key, rows[0][1]))), tables[0][0])
+    if any(rows[0][1] != header for rows in tables):
+        warn(f"{path} has tables with different headers. Only the one at line {line} is read, and any like it.")
+    body = [row for rows in tables if rows[0][1] == header for row in rows[1:] if any(row[1])]
+    items = _items(ItemTable(header, body), path, columns)
+    return [cells[0] for _, cells in body] if len(header) == 1 and not columns else items
+
+
 def _from_table(text: str, path: Path, columns: set[str], *, certain: bool) -> list[Item] | None:
     readings = [_rows(text, separator, path, certain) for separator in _SEPARATORS]
     tables = [table for rows in readings if (table := _table(rows, columns))]
@@ -119,10 +142,15 @@ def _from_table(text: str, path: Path, columns: set[str], *, certain: bool) -> l
     if not tables:
         return None
     table = max(tables, key=lambda each: (len(each.header), -len(each.overlong)))
-    if table.overlong:
-        raise BadInputError(f"{path}, line {table.overlong[0]}: it has more cells than the header. Check its quotes.")
+    items = _items(table, path, columns)
     if len(table.header) == 1 and not columns and key(table.header[0]) != "item":  # a bare list has no header
         return [*table.header, *(cells[0] for _, cells in table.rows)]
+    return items
+
+
+def _items(table: ItemTable, path: Path, columns: set[str]) -> list[Item]:
+    if table.overlong:
+        raise BadInputError(f"{path}, line {table.overlong[0]}: it has more cells than the header. Check its quotes.")
     if twice := next((name for name, n in Counter(map(key, table.header)).items() if n > 1 and name in columns), None):
         raise BadInputError(f"{path} has two columns called {twice!r}. Rename one.")
     names = [name or f"column {number}" for number, name in enumerate(table.header, 1)]

@@ -20,6 +20,7 @@ class Options:
     allow: tuple[str, ...] = ()
     limits: dict[str, float] = field(default_factory=dict)  # fields of `config.Limits`
     builtin_tools: frozenset[str] | None = None  # those that a new session is offered; None is all
+    extra_instructions: str | None = None  # for the end of the system prompt; None keeps those that it has
     can_ask: bool = False  # someone will answer approvals
     attended: bool = False  # someone is at a prompt, and may type while agents work
 

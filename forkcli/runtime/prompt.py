@@ -13,6 +13,7 @@ from forkcli.protocol.errors import BadInputError
 from forkcli.workspace.git import repository_top
 
 _ENVIRONMENT = "\n\n# Environment\n\n"
+_EXTRA = "\n\n# Further instructions from the user\n\n"
 Warn = Callable[[str], None]
 
 
@@ -37,9 +38,20 @@ def with_server_instructions(system: str, instructions: str) -> str:
     )
 
 
+def with_extra(system: str, extra: str) -> str:
+    return f"{system}{_EXTRA}{clean(extra)}" if extra.strip() else system
+
+
+def split_extra(system: str) -> tuple[str, str]:
+    """The prompt as it was built, and what the user appended."""
+    before, heading, after = system.partition(_ENVIRONMENT)
+    rest, _, extra = after.partition(_EXTRA)
+    return before + heading + rest, extra
+
+
 def instructions_in(system: str) -> str:
     """The part whose change is worth a reload."""
-    return system.rpartition(_ENVIRONMENT)[0]
+    return split_extra(system)[0].rpartition(_ENVIRONMENT)[0]
 
 
 def skill_folders(folder: Path) -> list[Path]:

@@ -209,6 +209,8 @@ class Runtime:
                     raise
                 journal.emit(Note(text=f"Only the built-in tools are available: {error}", level="error"))
             toolset.complete()
+            if options.extra_instructions is not None:
+                toolset.append_to_prompt(options.extra_instructions)
 
         async def reload(_: ops.Reload) -> None:
             actions.require_idle("reload")

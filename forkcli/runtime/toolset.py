@@ -73,6 +73,14 @@ class Toolset:
                 Note(text=f"The {changed} have changed since this session began. /reload takes them in.")
             )
 
+    def append_to_prompt(self, extra: str) -> None:
+        """In place of what was appended before."""
+        setup = self._journal.session.main.setup
+        if _is_tiny(setup.model):
+            self._journal.warn("local:tiny knows only its own system prompt, so nothing is appended.")
+        elif (system := prompt.with_extra(prompt.split_extra(setup.system)[0], extra)) != setup.system:
+            self._change({"system": system})
+
     def reload(self) -> None:
         setup = self._journal.session.main.setup
         if _differences(setup, fresh := self._fresh(setup.model)):
@@ -114,6 +122,7 @@ class Toolset:
         tools = self._kernel.tools
         system = prompt.system_prompt(self._kernel.machine.folder, tools, self._journal.warn)
         system = prompt.with_server_instructions(system, self._server_instructions)
+        system = prompt.with_extra(system, prompt.split_extra(self._journal.session.main.setup.system)[1])
         return {
             "system": system,
             "tools": tuple(tool.definition() for tool in tools.values() if tool not in self._withheld),

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+from forkcli.sandbox.progress_bars import LastFrames
+
 SHOWN_BYTES = 30_000
 MAX_SAVED_BYTES = 1 << 30
 _GRACE_SECONDS = 1.0
@@ -63,13 +65,20 @@ class Output:
 
 
 class Command:
-    def __init__(self, new_file: Callable[[], Path], on_output: Callable[[str], None] = lambda _: None) -> None:
+    def __init__(
+        self, new_file: Callable[[], Path], on_output: Callable[[str], None] = lambda _: None, *, exact: bool = True
+    ) -> None:
+        """Unless the output must be `exact`, a progress bar leaves only its last frame."""
+        self._frames = None if exact else LastFrames()
         self._new_file, self._on_output = new_file, on_output
         self._output = Output(new_file)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
     def take_output(self) -> str:
         """What it has printed since this was last called."""
+        if self._frames:
+            self._output.add(self._frames.finish())
+            self._frames = LastFrames()
         output, self._output = self._output, Output(self._new_file)
         return output.finish()
 
@@ -106,7 +115,7 @@ class Command:
 
     def _read(self, descriptor: int, drained: asyncio.Event) -> None:
         if data := os.read(descriptor, 1 << 18):
-            self._output.add(data)
+            self._output.add(self._frames.feed(data) if self._frames else data)
             self._on_output(self._decoder.decode(data[-2000:]))
         else:
             asyncio.get_running_loop().remove_reader(descriptor)

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import mmap
 import os
 import shutil
 from collections.abc import Iterator
@@ -66,13 +67,26 @@ def listings() -> Iterator[Listing]:
             continue
 
 
-def latest(folder: Path, *, skip_fresh_forks: bool = False) -> Path:
+def latest(folder: Path, *, skip_fresh_forks: bool = False, prefer_chat: bool = False) -> Path:
+    maps = []
     for listing in listings():
         header = listing.header
         fresh_fork = header.source is not None and not header.source.format and not header.resumed
         if header.folder == clean(str(folder)) and not (skip_fresh_forks and fresh_fork):
-            return listing.path
+            if not (prefer_chat and _ends_in_a_map(listing.path)):
+                return listing.path
+            maps.append(listing.path)
+    if maps:
+        return maps[0]
     raise BadInputError(f"There is no session for {folder} yet. Start one with `forkagent chat`, or name one.")
+
+
+def _ends_in_a_map(path: Path) -> bool:
+    """Whether the user's last word in it was `forkagent map`. Each record is a line, so no parsing is needed."""
+    with contextlib.suppress(OSError, ValueError), path.open("rb") as file:  # noqa: SIM117
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            return data.rfind(b'\n{"type":"map",') > data.rfind(b'"kind":"prompt"')
+    return False
 
 
 def latest_siblings(folder: Path) -> list[Path]:

@@ -17,6 +17,8 @@ def is_valid(record: Record) -> bool:
     if not 0 <= record.time < MAX_NUMBER:
         return False
     if type(record) is Message:
+        if record.terms:
+            check_nesting([record.terms.schema])
         return _in_range(record.started, record.tokens)
     if type(record) is Charge:
         usage = record.usage

@@ -1,5 +1,6 @@
 """Which paths an agent may read and write."""
 
+import asyncio
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +13,7 @@ from forkcli.protocol.errors import ToolError, WorkspaceError
 from forkcli.protocol.records import Header
 from forkcli.store import index
 from forkcli.tools.context import ToolContext
+from forkcli.tools.lookalikes import true_name
 from forkcli.workspace.workspace import Place
 
 
@@ -35,7 +37,13 @@ class Access:
             raise ToolError(f"{why}, so no file may change. Say what you would change instead.")
         try:
             whole = self.folder / os.path.expanduser(path)  # noqa: PTH111 (the Path method raises on an unknown user)
-            return await self._workspaces.of(agent).locate(self._on_this_machine(whole), writing=writing)
+            workspace = self._workspaces.of(agent)
+            place = await workspace.locate(self._on_this_machine(whole), writing=writing)
+            if not writing and not os.path.lexists(place.real):
+                name = await asyncio.to_thread(true_name, place.real)
+                if name != place.real.name:
+                    return await workspace.locate(place.known.with_name(name), writing=False)
+            return place
         except WorkspaceError as error:
             raise ToolError(str(error)) from None
 

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import io
 import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -18,6 +19,7 @@ from forkcli.threads import in_thread
 from forkcli.tools import diffs, saving
 from forkcli.tools.access import Access
 from forkcli.tools.context import ToolContext
+from forkcli.tools.pdf import pdf_lines
 from forkcli.tools.text_file import LARGEST_WHOLE, TextFile
 from forkcli.workspace.workspace import Place
 
@@ -25,7 +27,9 @@ SHOWN_LINES = 2000
 SHOWN_CHARACTERS = 60_000
 _SHOWN_DIFF = 100_000
 
-READ = "Read a text file, with line numbers, or look at an image, or list a folder. A long file comes in parts."
+READ = (
+    "Read a text file or a PDF, with line numbers, or look at an image, or list a folder. A long file comes in parts."
+)
 WRITE = "Create a file, or replace all of one that you have read. For a change to part of a file use edit_file."
 EDIT = "Replace `old` with `new` in a file. `old` must match exactly, without the line numbers, and only once."
 
@@ -151,6 +155,10 @@ def read(place: Place, name: str, given: ReadArguments) -> Result:
         entries = sorted(f"{entry.name}/" if entry.is_dir() else entry.name for entry in path.iterdir())
         more = [f"[and {len(entries) - SHOWN_LINES} more]"] if len(entries) > SHOWN_LINES else []
         return Result("\n".join([f"{name} is a folder:", *entries[:SHOWN_LINES], *more]))
+    if path.suffix.lower() == ".pdf" and path.is_file():
+        with path.open("rb") as file:
+            if b"%PDF" in file.read(1024):
+                return Result(_excerpt(pdf_lines(file), given))
     if path.is_file() and path.stat().st_size > LARGEST_WHOLE:
         with path.open("rb") as file:
             TextFile.decode(file.read(8192), name)
@@ -164,7 +172,7 @@ def read(place: Place, name: str, given: ReadArguments) -> Result:
     return Result(_excerpt(io.StringIO(text.text, newline="\n"), given) + note, seen={name: _digest(data)})
 
 
-def _excerpt(lines: io.TextIOBase, given: ReadArguments) -> str:
+def _excerpt(lines: Iterable[str], given: ReadArguments) -> str:
     first, shown, room = max(given.offset, 1), list[str](), SHOWN_CHARACTERS
     for number, line in enumerate(itertools.islice(lines, first - 1, None), first):
         skipped = 0 if shown else given.column

@@ -78,7 +78,7 @@ class SearchTools:
 def _grep(given: GrepArguments, path: str, copy: tuple[str, str]) -> list[str]:
     # ripgrep's own --glob brings ignored files back, and a file type can only match a name.
     # Nor can it print a file under another name than the one that it read.
-    if not shutil.which("rg") or set(given.glob) & set("/:!") or any(copy):
+    if not shutil.which("rg") or set(given.glob) & set("/:![") or any(copy):
         return _walker(*copy, "grep", path, given.glob, given.pattern, str(int(given.ignore_case)), str(given.context))
     options = ["--line-number", "--with-filename", "--no-heading", "--max-columns=400", "--max-columns-preview"]
     options += ["--ignore-case" if given.ignore_case else "--case-sensitive", f"--context={given.context}"]

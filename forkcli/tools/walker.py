@@ -7,6 +7,7 @@ Unless COPY is empty, that folder is read in place of PROJECT, and its files are
 """
 
 import io
+import itertools
 import os
 import re
 import subprocess
@@ -18,11 +19,14 @@ from pathspec import GitIgnoreSpec
 
 Rules = list[tuple[Path, GitIgnoreSpec]]
 _LONGEST_LINE = 400
+_BRACKETS = re.compile(r"(?<!\\)(\[\[\.\.\.[^]/]+\]\]|\[[^]/]+\])")
+_MOST_BRACKETS = 6  # each doubles the patterns
 
 
 def files(top: Path, glob: str, lister: list[str], project: Path, copy: Path | None) -> Iterator[tuple[Path, Path]]:
     """Each file's name, and where it is."""
-    wanted = GitIgnoreSpec.from_lines(_alternatives(glob.removeprefix("./") or "*"))
+    globs = _alternatives(glob.removeprefix("./") or "*")
+    wanted = GitIgnoreSpec.from_lines(reading for each in globs for reading in _readings(each))
     for name, path in _with_copy(top, lister, project, copy) if copy else ((p, p) for p in _under(top, lister)):
         if name == top or wanted.match_file(name.relative_to(top)) or wanted.match_file(name):
             yield name, path
@@ -58,6 +62,19 @@ def _alternatives(glob: str) -> list[str]:
         return [glob]
     choices = (glob[: braces.start()] + choice + glob[braces.end() :] for choice in braces[1].split(","))
     return [each for choice in choices for each in _alternatives(choice)]
+
+
+def _readings(glob: str) -> Iterator[str]:
+    """[lang] is a class of characters, but in many web projects it is a folder's own name."""
+    parts = _BRACKETS.split(glob, maxsplit=_MOST_BRACKETS)
+    choices = [[part] if place % 2 == 0 else _bracket_readings(part) for place, part in enumerate(parts)]
+    return map("".join, itertools.product(*choices))
+
+
+def _bracket_readings(brackets: str) -> list[str]:
+    literal = brackets.replace("[", "\\[").replace("]", "\\]")
+    runs_backwards = any(first > last for first, last in re.findall(r"(?=(.)-(.))", brackets[1:-1]))  # as in [user-id]
+    return [literal] if runs_backwards or brackets.startswith("[[.") else [brackets, literal]
 
 
 def _rules_in(folder: Path) -> Rules:

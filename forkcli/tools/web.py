@@ -2,7 +2,6 @@
 
 import asyncio
 import io
-import logging
 from typing import TYPE_CHECKING
 from urllib.parse import urljoin
 
@@ -15,6 +14,7 @@ from forkcli.protocol.errors import ToolError
 from forkcli.providers.provider import ModelError
 from forkcli.providers.routes import Routes
 from forkcli.tools.context import ToolContext
+from forkcli.tools.pdf import pdf_lines
 
 if TYPE_CHECKING:
     import httpx2
@@ -140,7 +140,7 @@ def _joined(page: str, link: str) -> str:
 def _readable(data: bytes, response: "httpx2.Response") -> str | list[Block]:
     kind = response.headers.get("content-type", "").partition(";")[0].strip().lower()
     if data.startswith(b"%PDF"):
-        return _pdf_text(data)
+        return "\n".join(pdf_lines(io.BytesIO(data))).rstrip()
     if kind.startswith("image/") and "svg" not in kind:
         return [image_block(data)]
     if "html" in kind:
@@ -163,13 +163,3 @@ def _markdown(data: bytes, response: "httpx2.Response") -> str:
         return str(MarkdownConverter(heading_style="ATX", strip=["img"]).convert_soup(page)).strip()
     except (RecursionError, ValueError):
         return page.get_text("\n", strip=True)
-
-
-def _pdf_text(data: bytes) -> str:
-    import pypdf
-
-    logging.getLogger("pypdf").setLevel(logging.CRITICAL)  # its warnings would land on the screen
-    pages = [page.extract_text() for page in pypdf.PdfReader(io.BytesIO(data)).pages]
-    if not any(map(str.strip, pages)):
-        raise ToolError("The PDF holds no text; it may be a scan.")
-    return "\n\n".join(f"[Page {number}]\n{text}" for number, text in enumerate(pages, 1))

@@ -2,6 +2,7 @@ import pytest
 
 from forkcli.protocol.errors import BadInputError
 from forkcli.runtime.items import read_items
+from forkcli.runtime.odd_rows import odd_rows
 
 PEOPLE = [{"name": "Zoë, Jr", "city": "Oslo"}, {"name": "Bo", "city": ""}]
 
@@ -18,6 +19,10 @@ def read(tmp_path, name, content, fields=()):
         ("a.csv", 'name,city\n"Zoë, Jr",Oslo\nBo\n'),
         ("a.CSV", "\ufeffsep=;\r\nname;city;\r\n;;\r\nZoë, Jr;Oslo;\r\n\r\nBo;;\r\n"),
         ("a.csv", 'Staff list,\n\nname, city\n"Zoë, Jr", Oslo\nname,city\nBo,\n'),
+        ("a.csv", 'Here it is:\r\n```csv\r\nname,city\r\n"Zoë, Jr",Oslo\r\nBo,\r\n```\r\nAnything else?'),
+        ("a.md", "```\n| name | city |\n|:--|--:|\n| Zoë, Jr | `Oslo` |\n| Bo | |\n```\n"),
+        ("a.md", "# Staff\n\nname | city\n--- | ---\nZoë, Jr | Oslo\nBo |\n\nRun:\n```sh\nls\n```\n"),
+        ("a.json", '```json\n[{"name": "Zoë, Jr", "city": "Oslo"}, {"name": "Bo", "city": ""}]\n```'),
         ("a.tsv", "name\tcity\r\nZoë, Jr\tOslo\r\nBo\t\r\n".encode("utf-16")),
         ("a.json", '{"people": [{"name": "Zoë, Jr", "city": "Oslo"},\n {"name": "Bo", "city": null}]}'),
         ("a.txt", '\ufeff{"name": "Zo\\u00eb, Jr", "city": "Oslo"}\r\n\r\n{"name": "Bo", "city": ""}'),
@@ -71,3 +76,25 @@ def test_a_fault_is_named(tmp_path, name, content, said):
 def test_json_keeps_its_numbers_and_may_wrap_its_list(tmp_path, text, field, items):
     (path := tmp_path / "items.json").write_text(text)
     assert read_items(path, [field]) == items
+
+
+def test_markdown_inside_a_cell_is_only_data(tmp_path):
+    cell = "See:\n```\ncode\n```\n| a | b |\n|---|---|\n| 1 | 2 |"
+    assert read(tmp_path, "a.csv", f'id,body\n1,"{cell}"\n', ["body"]) == [{"id": "1", "body": cell}]
+
+
+def test_a_table_of_one_column_with_a_bar_in_a_cell(tmp_path):
+    assert read(tmp_path, "a.md", "| command |\n|---|\n| ls \\| wc |\n", ["item"]) == ["ls | wc"]
+
+
+@pytest.mark.parametrize(
+    "rows, said",
+    [
+        (",kg\napples,2\npears,3.5\nTotal:,5.5", ["Item 1 looks like a row of units", "Item 4 looks like a total"]),
+        ('apples,"$1,000"\npears,$30\n,"$1,030"', ["Item 3 looks like a total"]),
+        ("apples,n/a\nTotal Recall,1\npears,2\nplums,3", []),
+    ],
+)
+def test_totals_and_units_are_pointed_out(tmp_path, rows, said):
+    items = read(tmp_path, "a.csv", f"name,amount\n{rows}\n", ["name"])
+    assert [sentence.partition(" (")[0] for sentence in odd_rows(items)] == said

@@ -190,11 +190,11 @@ class Desk:
         assert run.code == 0, run.err
         return json.loads(run.out)
 
-    def start(self, *arguments):
-        quiet = subprocess.DEVNULL
+    def start(self, *arguments, stdin=subprocess.DEVNULL, capture=False):
+        output = subprocess.PIPE if capture else subprocess.DEVNULL
         command = [*PROGRAM, *map(str, arguments)]
         self._started.append(
-            subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet, cwd=self.work, env=self.env)
+            subprocess.Popen(command, stdin=stdin, stdout=output, stderr=output, cwd=self.work, env=self.env)
         )
         return self._started[-1]
 

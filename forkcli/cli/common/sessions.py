@@ -57,12 +57,14 @@ def writing_to(path: Path) -> "contextlib.closing[Journal]":
     return contextlib.closing(Journal.open(path))
 
 
-def to_resume(latest: bool, resume: str | None) -> Path | None:
+def to_resume(latest: bool, resume: str | None, *, prefer_chat: bool = False) -> Path | None:
     from forkcli.store import index
 
     if latest and resume is not None:
         raise BadInputError("Give -c or --resume, not both.")
-    return index.latest(Path.cwd()) if latest else None if resume is None else index.find(resume)
+    if latest:
+        return index.latest(Path.cwd(), prefer_chat=prefer_chat)
+    return None if resume is None else index.find(resume)
 
 
 def isolated_agent(session: "Session", name: str) -> "Agent":

@@ -23,6 +23,7 @@ from forkcli.protocol.records import ForkOptions, Item, WorkspaceKind
 from forkcli.protocol.session import Session
 from forkcli.runtime import Chat, Runtime
 from forkcli.runtime.items import read_items
+from forkcli.runtime.odd_rows import odd_rows
 from forkcli.runtime.schema_file import read_schema
 from forkcli.store import loading
 
@@ -55,11 +56,13 @@ class MapInput:
         if out:
             loading.refuse_to_overwrite(out, path, Path(session or ""), schema or Path())
         fields = [name for stage in stages for name in templates.fields_in(stage)]
-        items = read_items(path, fields)
+        items = read_items(path, fields, say)
         for number, item in enumerate(items, 1):
             if problem := templates.problem_with(stages, list(templates.item_values(item))):
                 raise BadInputError(problem if number == 1 else f"Item {number}: {problem}")
         _warn_of_gaps(items, fields)
+        for sentence in odd_rows(items):
+            say(f"{sentence} It is run and paid for like the rest. If it is not data, take it out of {path}.")
         terms = ForkOptions(
             workspace=workspace or ("isolated" if repair else config.load_config().workspace),
             check=check and clean(check),
@@ -109,7 +112,6 @@ async def prepare(
 
 
 def _warn_of_gaps(items: list[Item], fields: list[str]) -> None:
-    """A row of units or totals is an item like any other, and this is how the user notices it."""
     for field in dict.fromkeys(fields):
         filled = (templates.fill(f"{{{field}}}", templates.item_values(item)) for item in items)
         if gaps := [str(number) for number, value in enumerate(filled, 1) if not value]:

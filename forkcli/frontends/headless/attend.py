@@ -53,6 +53,8 @@ def report(outcomes: Sequence[Outcome], *, as_json: bool, answers: bool = True, 
     for number, outcome in enumerate(outcomes):
         if as_json:
             print_json(result_event(outcome))
+        elif answers and outcome.status == "done" and outcome.data is not msgspec.UNSET:
+            print_json(outcome.data)
         elif answers and outcome.text:
             from forkcli.frontends.terminal.watch import print_answer
 
@@ -62,20 +64,29 @@ def report(outcomes: Sequence[Outcome], *, as_json: bool, answers: bool = True, 
         if outcome.status != "done":
             hint = f" Go on with: forkagent run --resume {handle(Path(outcome.session))}" if outcome.session else ""
             say(f"forkagent: {outcome.status}: {outcome.reason}{hint}")
+            if outcome.check and outcome.check.status == "failed" and outcome.check.output.strip():
+                say(outcome.check.output.rstrip())
     if any(outcome.status == "interrupted" for outcome in outcomes):
         return INTERRUPTED
     return int(any(outcome.status != "done" for outcome in outcomes))
 
 
 def result_event(outcome: Outcome) -> dict[str, object]:
-    return {
+    result: dict[str, object] = {
         "type": "result",
         "status": outcome.status,
         "text": outcome.text,
         "session": outcome.session,
         "cost_usd": outcome.cost_usd,
         "usage": outcome.usage,
-    } | ({"error": outcome.reason} if outcome.reason else {})
+    }
+    if outcome.reason:
+        result["error"] = outcome.reason
+    if outcome.check:
+        result["check"] = outcome.check
+    if outcome.data is not msgspec.UNSET:
+        result["data"] = outcome.data
+    return result
 
 
 def _json_lines(client: Client, events: Outlet, notes: Outlet) -> Callable[[Event], None]:

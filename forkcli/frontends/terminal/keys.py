@@ -1,5 +1,6 @@
 """What each key does in the REPL, beyond editing text."""
 
+import asyncio
 import time
 from collections.abc import Callable
 
@@ -9,6 +10,7 @@ from prompt_toolkit.keys import Keys
 
 from forkcli.frontends.terminal.chat_window import ChatWindow
 from forkcli.frontends.terminal.commands import slash
+from forkcli.frontends.terminal.screen import clipboard
 from forkcli.frontends.terminal.screen.keyboard import lone_key
 from forkcli.protocol import operations as ops
 
@@ -44,6 +46,7 @@ class _Keys:
         )
         self._bind("c-g", lambda: window.start(self._edit_outside()), drafting)
         self.bindings.add("c-x", "c-e", filter=drafting)(lambda _: window.start(self._edit_outside()))
+        self._bind("c-v", lambda: window.start(self._paste_image()), drafting)
         self._bind("s-tab", window.mode_switch.turn, drafting & Condition(lambda: draft.complete_state is None))
         self._bind("tab", window.questions.focus, drafting & Condition(lambda: window.questions.open))
 
@@ -126,6 +129,12 @@ class _Keys:
         if agent := self._window.selection.agent:
             self._window.selection.agent = None
             self._window.editor.put(f"/tell {agent.id} ")
+
+    async def _paste_image(self) -> None:
+        """An image's path in a prompt attaches it."""
+        path, draft = str(await asyncio.to_thread(clipboard.save_image)), self._window.editor.draft
+        gap = " " if draft.document.char_before_cursor.strip() else ""
+        draft.insert_text(f'{gap}"{path}" ' if " " in path else f"{gap}{path} ")
 
     async def _edit_outside(self) -> None:
         async with self._window.screen.away():

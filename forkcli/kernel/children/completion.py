@@ -124,6 +124,8 @@ class ChildCompletion:
         stdin: str,
         variables: dict[str, str],
         workspace: Workspace | None = None,
+        *,
+        exact: bool = False,
     ) -> Completed:
         """Run one of a batch's commands. It was approved as `shown`, and is asked about again after a resume."""
         await self._commands.approve(agent, shown, kind="isolated" if workspace else "shared", lasting=True)
@@ -131,18 +133,18 @@ class ChildCompletion:
             variables = variables | {"FORKAGENT_ITEM": templates.item_text(agent.start.item)}
         self._table.mark_running(agent)
         await self._journal.commit()
-        command = self._commands.command(agent, "")
+        command = self._commands.command(agent, "", exact=exact)
         return await self._commands.execute(
             agent, command, line, workspace=workspace, stdin=stdin, variables=variables, timeout=COMMAND_SECONDS
         )
 
     async def run_stage(self, agent: Agent, shown: str, line: str, stdin: str, variables: dict[str, str]) -> Completed:
         async with self._workspaces.watching(agent, line):
-            return await self.run_for(agent, shown, line, stdin, variables)
+            return await self.run_for(agent, shown, line, stdin, variables, exact=True)
 
     async def conclude(self, agent: Agent) -> Status | None:
         """Check and merge an agent that has given its answer. None if it was sent back to work."""
-        status, options = Status(agent=agent.id, status="done"), agent.start.terms
+        status, options = Status(agent=agent.id, status="done"), agent.terms
         if agent.start.tree:
             await self._workspaces.snapshot(agent)  # before the check, so that what it writes is not merged
             subjects = tuple(message.partition("\n")[0] for message in agent.commits)

@@ -38,3 +38,8 @@ def test_typing_right_after_enter_is_not_a_paste(press):
 
 def test_keys_that_are_not_text_are_never_a_paste(press):
     assert [key for key, _ in press("\r\x1b[B\r")] == [Keys.Enter, Keys.Down, Keys.Enter]
+
+
+def test_csi_u_keys_are_the_usual_ones(press):
+    assert press("\x1b[13;2u") == [(Keys.ControlJ, "\n")]
+    assert press("a\x1b[32;2u\x1b[99;5u") == [("a", "a"), (" ", " "), (Keys.ControlC, "\x03")]

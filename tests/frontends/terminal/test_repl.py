@@ -11,6 +11,7 @@ import threading
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from forkcli.frontends.client import Client
 from forkcli.frontends.terminal import keys
@@ -273,3 +274,18 @@ async def test_a_childs_change_is_traced_committed_and_undone(desk, sit):
         await user.enter("/commit", "child 1: TASK-part")
         await user.enter("/undo 1", "Took back the changes of child 1: a.txt")
     assert desk.read("a.txt") == "start\n"
+
+
+async def test_ctrl_v_attaches_the_clipboards_image(desk, sit, monkeypatch):
+    desk.write({"bin/wl-paste": f"#!/bin/sh\ncat {desk.work}/clipboard\n", "clipboard": "only text"})
+    (desk.work / "bin/wl-paste").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{desk.work / 'bin'}:{os.environ['PATH']}")
+    monkeypatch.setenv("WAYLAND_DISPLAY", "none")
+    async with sit() as user:
+        user.press("Look\x1b[13;2uhere\x16")
+        await user.see("holds no image")
+        Image.new("RGB", (4, 4)).save(desk.work / "clipboard", "PNG")
+        user.press("\x16")
+        await eventually(lambda: ".png" in user.draft)
+        await user.turn("", "finished")
+    assert desk.api.asked[0].said.startswith("Look\nhere /") and desk.api.asked[0].fresh[1]["type"] == "image"

@@ -35,6 +35,7 @@ KEYS = (
     ("Ctrl+O", "Read the whole transcript"),
     ("Shift+Tab", "Change what needs approval"),
     ("Ctrl+R, Ctrl+G", "Search earlier prompts; write in $EDITOR"),
+    ("Ctrl+V", "Paste an image"),
     ("@FILE, !COMMAND", "Attach a file; run a shell command"),
 )
 

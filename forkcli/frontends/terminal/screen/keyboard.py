@@ -1,11 +1,13 @@
 """The terminal's keys, with a paste recognised even where the terminal does not bracket it."""
 
 import select
+import string
 import time
 from typing import TextIO
 
 from prompt_toolkit.application import get_app
 from prompt_toolkit.filters import Condition
+from prompt_toolkit.input.ansi_escape_sequences import ANSI_SEQUENCES
 from prompt_toolkit.input.vt100 import Vt100Input
 from prompt_toolkit.key_binding import KeyPress
 from prompt_toolkit.keys import Keys
@@ -13,6 +15,18 @@ from prompt_toolkit.keys import Keys
 GAP = 0.01  # seconds; no finger follows Enter this fast
 AFTERMATH = 0.1  # a long paste comes in pieces, at most this far apart
 _ENTERS = (Keys.ControlM, Keys.ControlJ)
+
+# Some terminals send CSI u for a key with modifiers. Each of these stands for what other terminals send.
+_CSI_U = {
+    "\x1b[13u": "\r",
+    "\x1b[27u": "\x1b",
+    "\x1b[9;2u": "\x1b[Z",
+    "\x1b[32;2u": " ",
+    "\x1b[127;2u": "\x7f",
+    **{f"\x1b[13;{modifiers}u": "\n" for modifiers in range(2, 9)},
+    **{f"\x1b[{ord(letter)};5u": chr(ord(letter) - 96) for letter in string.ascii_lowercase},
+}
+ANSI_SEQUENCES.update(dict.fromkeys(_CSI_U, Keys.Ignore))  # so that the parser takes each whole
 
 # Alt+B arrives as Escape and B together, so an Escape with nothing behind it need not wait.
 lone_key = Condition(lambda: not get_app().key_processor.input_queue)
@@ -27,7 +41,7 @@ class Keyboard(Vt100Input):
         keys = super().read_keys()
         while keys and not self.closed and self._more(GAP if keys[1:] and keys[-1].key in _ENTERS else 0):
             keys += super().read_keys()
-        if not keys:
+        if not (keys := [_usual(key) for key in keys]):
             return keys
         if any(isinstance(each.key, Keys) and each.key not in (*_ENTERS, Keys.Tab) for each in keys):
             self._pasted_at = 0.0
@@ -40,3 +54,10 @@ class Keyboard(Vt100Input):
 
     def _more(self, seconds: float) -> bool:
         return bool(select.select([self.fileno()], [], [], seconds)[0])
+
+
+def _usual(key: KeyPress) -> KeyPress:
+    if key.key != Keys.Ignore or not (data := _CSI_U.get(key.data)):
+        return key
+    known = ANSI_SEQUENCES.get(data)
+    return KeyPress(known if isinstance(known, Keys) else data, data)

@@ -1,5 +1,6 @@
 """How a tool call, its result and a diff look."""
 
+import contextlib
 import json
 
 from rich.text import Text
@@ -33,13 +34,20 @@ def subject(call: Block) -> str:
     if not isinstance(arguments, dict):
         return one_line(_spelled(arguments))
     for name, key, noun in (("fork", "prompts", "task"), ("map", "items", "item")):
-        if call["name"] == name and isinstance(arguments.get(key), list):
-            return figures.count(len(arguments[key]), noun)
+        if call["name"] == name and isinstance(listed := _as_meant(arguments.get(key)), list):
+            return figures.count(len(listed), noun)
     chosen = [arguments[key] for key in _SUBJECTS.get(call["name"], ()) if key in arguments]
     chosen = [part for value in chosen for part in (value if isinstance(value, list) else [value])]
     if chosen or (len(arguments) == 1 and call["name"] != "join"):
         return one_line(" ".join(map(_spelled, chosen or arguments.values())))
     return one_line(" ".join(f"{key}={_spelled(value)}" for key, value in arguments.items()))
+
+
+def _as_meant(value: object) -> object:
+    """A model may send a list as a string of JSON."""
+    with contextlib.suppress(ValueError, RecursionError):
+        return json.loads(value) if isinstance(value, str) else value
+    return value
 
 
 def headline(call: Block, mark: Text) -> Text:

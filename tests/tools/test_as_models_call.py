@@ -1,0 +1,82 @@
+"""Calls that are not quite what the schema asks for, and files that are not quite what they seem."""
+
+import io
+import json
+
+import pytest
+from PIL import Image
+
+from forkcli.sandbox.progress_bars import LastFrames
+from tests.support import Reply, call
+from tests.tools.test_web import pdf
+
+SHOT = "Screenshot at 9.15.07\u202fAM.png"
+
+
+async def results(desk, *calls):
+    desk.script(main=[Reply(calls=list(calls))])
+    await desk.ask(yes=True)
+    return desk.of("TASK-main")[1].results
+
+
+async def test_a_list_in_a_string_is_a_list_but_text_stays_text(desk):
+    _, forked, broken = await results(
+        desk,
+        ("write_file", {"path": "a.json", "content": "[1, 2]"}),
+        ("fork", {"prompts": json.dumps(["TASK-part-1", "TASK-part-2"]), "variables": '{"a": "b"}'}),
+        ("fork", {"prompts": '["TASK-part-3"'}),
+    )
+    assert len(json.loads(forked)) == 2 and desk.read("a.json") == "[1, 2]" and "Bad arguments" in broken
+
+
+async def test_a_pdf_is_read_and_cannot_be_overwritten_as_if_it_were_text(desk):
+    desk.write({"spec.PDF": pdf("LIMIT IS 42"), "cut.pdf": pdf("x")[:200]})
+    whole, cut, written = await results(
+        desk,
+        ("read_file", {"path": "spec.PDF"}),
+        ("read_file", {"path": "cut.pdf"}),
+        ("write_file", {"path": "spec.PDF", "content": "x"}),
+    )
+    assert whole.startswith("1\t[Page 1]\n2\tLIMIT IS 42") and "cannot be read" in cut and "Wrote" not in written
+
+
+@pytest.mark.parametrize("mention", ["", SHOT.replace(" ", "\\ "), '"Screenshot at 9.15.07 AM.png"'])
+async def test_a_screenshot_is_found_by_how_its_name_looks(desk, mention):
+    Image.new("RGB", (4, 4)).save(picture := io.BytesIO(), "PNG")
+    desk.write({SHOT: picture.getvalue()})
+    desk.script(main=[] if mention else [call("read_file", path="Screenshot at 9.15.07 AM.png")])
+    await desk.ask(f"TASK-main {mention}")
+    assert "image/png" in json.dumps(desk.api.asked[-1].body["messages"])
+
+
+async def test_brackets_in_a_glob_are_a_class_or_a_name(desk):
+    names = ["app/[lang]/(shop)/page.ts", "app/[user-id]/[[...slug]].js", "app/[id].js"]
+    desk.write(dict.fromkeys(names, "x"))
+    found = await results(
+        desk,
+        ("glob", {"pattern": "app/[lang]/(shop)/*.[jt]s"}),
+        ("glob", {"pattern": "**/[user-id]/[[...slug]].js"}),
+        ("grep", {"pattern": "x", "glob": "[id].js"}),
+    )
+    assert found == [*names[:2], f"{names[2]}:1:x"]
+
+
+async def test_a_long_progress_bar_pushes_nothing_out_of_sight(desk):
+    bar = "printf '\\rFetching [#####     ] %d' $(seq 3000); echo"
+    [shown] = await results(desk, ("bash", {"command": f"{bar}; echo BETWEEN; {bar}"}))
+    last = "Fetching [#####     ] 3000"
+    assert shown.splitlines()[:3] == [last, "BETWEEN", last] and "5,998" in shown.splitlines()[3]
+
+
+@pytest.mark.parametrize("size", [1, 3, 100])
+@pytest.mark.parametrize(
+    "printed, kept",
+    [
+        (b"one\r\ntwo\r\r\n\x1b[32m+three\x1b[41m\r\x1b[m\nfour\r", None),
+        (b"1%\r50%\r\x1b[K100%\r\n", b"\x1b[K100%\r\n[Left out: 2 "),
+    ],
+)
+def test_line_ends_are_no_frames_however_the_bytes_arrive(printed, kept, size):
+    frames = LastFrames()
+    shown = b"".join(frames.feed(printed[at : at + size]) for at in range(0, len(printed), size)) + frames.finish()
+    assert shown.startswith(kept) if kept else shown == printed
