@@ -89,6 +89,7 @@ async def open_session(
     effort: Effort | None = None,
     mode: Mode | None = None,
     allow: Iterable[str] = (),
+    deny: Iterable[str] = (),
     budget: float | None = None,
     max_depth: int | None = None,
     max_agents: int | None = None,
@@ -106,6 +107,7 @@ async def open_session(
         effort=effort,
         mode=mode,
         allow=tuple(allow),
+        deny=(deny,) if isinstance(deny, str) else tuple(deny),
         limits={name: value for name, value in limits.items() if value is not None},
         builtin_tools=None if builtin_tools is None else frozenset(builtin_tools),
     )

@@ -5,7 +5,7 @@ import os
 import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 import platformdirs
@@ -81,15 +81,22 @@ class Config(ConfigSection, frozen=True):
     workspace: WorkspaceKind = "shared"
     isolation: IsolationKind = "overlay"  # the best kind to try
     allow: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+    ask: tuple[str, ...] = ()
+    hooks: dict[str, Any] = {}
+    use_claude_settings: bool | None = None  # the allow rules and hooks in ~/.claude; unset until the chat has asked
     limits: Limits = Limits()
     sandbox: Sandbox = Sandbox()
     endpoints: dict[str, Endpoint] = {}
 
 
 class ProjectConfig(ConfigSection, frozen=True):
-    """What a project may set, once the user trusts it."""
+    """What a project may set. Its allow rules and hooks wait until the user trusts them."""
 
     allow: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+    ask: tuple[str, ...] = ()
+    hooks: dict[str, Any] = {}
 
 
 def settings_folder() -> Path:
@@ -98,6 +105,10 @@ def settings_folder() -> Path:
 
 def data_folder() -> Path:
     return _home() or platformdirs.user_data_path("forkagent")
+
+
+def claude_folder() -> Path:
+    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude").absolute()
 
 
 def _home() -> Path | None:

@@ -1,10 +1,11 @@
 """What all the sessions of one process share of this machine."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from forkcli import config
 from forkcli.approval.queue import Approvals
+from forkcli.hooks.definitions import Hook
 from forkcli.sandbox import environment
 from forkcli.workspace.isolated import IsolatedCopy
 from forkcli.workspace.pool import Pool
@@ -16,14 +17,16 @@ from forkcli.workspace.workspace import Workspace
 
 
 class Machine:
-    def __init__(self, folder: Path, approvals: Approvals, secrets: Collection[str] = ()) -> None:
+    def __init__(
+        self, folder: Path, approvals: Approvals, secrets: Collection[str] = (), hooks: Sequence[Hook] = ()
+    ) -> None:
         """`secrets` names the environment variables that no command may see."""
-        self.folder, self.approvals = folder, approvals
+        self.folder, self.approvals, self.hooks = folder, approvals, hooks
         environment.guard_keys(secrets)
         self.environment = environment.for_commands()
         self.sandbox = config.load_config().sandbox
         self.snapshots = snapshot_store()
-        self.project = Project(folder, self.snapshots)
+        self.project = Project(folder, self.snapshots, approvals.restrictions.unreadable)
         self.original = UserFolder(self.project, self.snapshots)
         self.pool = Pool(self.project, self.snapshots)
 

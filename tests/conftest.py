@@ -46,7 +46,7 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(autouse=True)
 def no_real_credentials(monkeypatch):
-    for name in [name for name in os.environ if name.startswith(("ANTHROPIC_", "FORKAGENT_DATABASE"))]:
+    for name in [name for name in os.environ if name.startswith(("ANTHROPIC_", "FORKAGENT_DATABASE", "CLAUDE_"))]:
         monkeypatch.delenv(name)
 
 

@@ -1,15 +1,18 @@
 """One queue of questions for the user, for every agent at every depth."""
 
 import asyncio
+import contextlib
 import itertools
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from forkcli.approval import rules
+from forkcli.approval.restrictions import Restrictions
 from forkcli.approval.rules import EDIT_TOOLS, Rule
 from forkcli.protocol.agent import Agent
-from forkcli.protocol.errors import ToolError
+from forkcli.protocol.errors import DeniedError
 from forkcli.protocol.events import Proposal, QuestionAsked
 from forkcli.protocol.records import Mode
 from forkcli.protocol.session import Session
@@ -32,6 +35,28 @@ class Request:
     gathered: bool = False  # asked about together with others of its tool
     proposals: tuple[Proposal, ...] = ()  # of a merge: the user may take some and leave others
     warning: str = ""  # if set, the user is asked whatever the mode and the rules
+    exempt: frozenset[str] = frozenset()  # the commands in a line that need no rule
+    free: bool = False  # it needs no approval, unless an ask rule or a hook calls for one
+
+
+@dataclass
+class Ruling:
+    """What has been decided about one call before its tool asks, as by a hook. Deny and ask rules still hold."""
+
+    allows: bool = False
+    asks: str = ""  # why the user must be asked; emptied once they have said yes
+
+
+_RULING: ContextVar[Ruling | None] = ContextVar("ruling", default=None)
+
+
+@contextlib.contextmanager
+def under_ruling(ruling: Ruling) -> Iterator[None]:
+    token = _RULING.set(ruling)
+    try:
+        yield
+    finally:
+        _RULING.reset(token)
 
 
 @dataclass(frozen=True)
@@ -75,9 +100,11 @@ class Question:
 
 
 class Approvals:
-    def __init__(self, mode: Mode, allow: Iterable[str], *, can_ask: bool) -> None:
+    def __init__(
+        self, mode: Mode, allow: Iterable[Rule], restrictions: Restrictions | None = None, *, can_ask: bool
+    ) -> None:
         self._mode, self.can_ask = mode, can_ask
-        self._rules = [Rule.parse(text) for text in allow]
+        self._rules, self.restrictions = list(allow), restrictions or Restrictions()
         self._granted: set[tuple[str, str]] = set()
         self._gathering: list[Question] = []
         self.pending: list[Question] = []
@@ -98,9 +125,12 @@ class Approvals:
         self._mode = mode
         self._review()
 
-    def allow(self, texts: Iterable[str]) -> None:
-        self._rules += map(Rule.parse, texts)
-        self._review()
+    def restricted(self, deny: Iterable[Rule]) -> "Approvals":
+        """The same with more deny rules, for work that nobody can be asked about."""
+        restrictions = Restrictions([*self.restrictions.deny, *deny], self.restrictions.ask)
+        narrower = Approvals(self._mode, self._rules, restrictions, can_ask=False)
+        narrower.no_commands = self.no_commands
+        return narrower
 
     def grant(self, tool: str, subjects: Iterable[str]) -> None:
         self._granted.update((tool, subject) for subject in subjects)
@@ -111,28 +141,43 @@ class Approvals:
     def is_allowed(self, request: Request) -> bool:
         if request.warning or (self._mode == "plan" and request.tool in EDIT_TOOLS):
             return False
-        if self._mode == "yes" or (self._mode == "edits" and request.tool in EDIT_TOOLS and request.routine):
+        if self.restrictions.denying(request.tool, request.subjects) or self._asked_by_rule(request):
+            return False
+        if (
+            request.free
+            or self._mode == "yes"
+            or (self._mode == "edits" and request.tool in EDIT_TOOLS and request.routine)
+        ):
             return True
-        usable = self._rules if request.routine else [rule for rule in self._rules if rule.pattern]
+        usable = self._rules if request.routine else [rule for rule in self._rules if not rule.is_bare]
         return all(
-            (request.tool, subject) in self._granted or rules.allowed(usable, request.tool, subject)
+            (request.tool, subject) in self._granted or rules.allowed(usable, request.tool, subject, request.exempt)
             for subject in request.subjects
         )
 
+    def _asked_by_rule(self, request: Request) -> str:
+        settled = request.lasting and all((request.tool, subject) in self._granted for subject in request.subjects)
+        return "" if settled else self.restrictions.asking(request.tool, request.subjects)
+
     async def require(self, request: Request) -> frozenset[str]:
-        """Return once the request is allowed, with the agents whose proposals were taken; or raise ToolError."""
+        """Return once the request is allowed, with the agents whose proposals were taken; or raise DeniedError."""
         suggested = frozenset(each.agent for each in request.proposals if each.suggested)
-        if self.is_allowed(request):
+        self.restrictions.enforce(request.tool, request.subjects)
+        ruling = _RULING.get() or Ruling()
+        if why := ruling.asks or self._asked_by_rule(request):
+            request = replace(request, warning=f"{request.warning} {why}".strip(), offers=(), gathered=False)
+        if self.is_allowed(replace(request, free=True) if ruling.allows else request):
             return suggested
         if refusal := self._refusal(request):
-            raise ToolError(refusal)
+            raise DeniedError(refusal)
         answer: asyncio.Future[_Answer] = asyncio.get_running_loop().create_future()
         question = self._question_for(request)
         question.waiting[answer] = request
         self._changed()
         try:
             if (given := await answer).refusal:
-                raise ToolError(given.refusal)
+                raise DeniedError(given.refusal)
+            ruling.asks = ""
             return suggested if given.taken is None else given.taken
         finally:
             if answer.cancelled():
@@ -141,14 +186,15 @@ class Approvals:
     def answer(
         self,
         number: int,
-        choice: Literal["yes", "always", "no"],
+        choice: Literal["yes", "always", "save", "no"],
         reason: str = "",
         taken: Iterable[str] | None = None,
-    ) -> None:
+    ) -> tuple[str, ...]:
+        """Returns the allow rules that it added."""
         if not (question := next((each for each in self.pending if each.id == number), None)):  # withdrawn meanwhile
-            return
-        if choice == "always":
-            self._rules += map(Rule.parse, question.offers)
+            return ()
+        added = question.offers if choice in ("always", "save") else ()
+        self._rules += map(Rule.parse, added)
         refusal = f"The user refused this. {reason}".strip() if choice == "no" else ""
         for answer, request in question.waiting.items():
             if request.lasting and not refusal:
@@ -156,12 +202,13 @@ class Approvals:
             if not answer.done():
                 answer.set_result(_Answer(refusal, None if taken is None else frozenset(taken)))
         self._review()
+        return added
 
     def _refusal(self, request: Request) -> str | None:
         if self._mode == "plan" and request.tool in EDIT_TOOLS:
             return "The user has chosen plan mode, so no file may change. Say what you would do instead."
         if not self.can_ask and request.warning:
-            return f"{request.warning} Nobody can be asked whether that is meant."
+            return f"{request.warning} Nobody can be asked, so it is denied."
         if not self.can_ask:
             hint = f" or --allow '{request.offers[0]}'" if request.offers else ""
             return f"Denied: this needs approval, and nobody can be asked. The user can pass --yes{hint}."
@@ -172,7 +219,8 @@ class Approvals:
         for question in [*self.pending, *self._gathering]:
             first, shown = question.first, question in self.pending[:1]
             same = (first.subjects, first.title, first.detail) == (request.subjects, request.title, request.detail)
-            if first.tool == request.tool and not request.proposals and (same or (request.gathered and not shown)):
+            alike = (first.tool, first.warning) == (request.tool, request.warning)
+            if alike and not request.proposals and (same or (request.gathered and not shown)):
                 if not same:  # an answer to the question as it was must not cover this
                     question.id = next(_QUESTION_IDS)
                 return question

@@ -1,27 +1,37 @@
-"""Allow rules: a tool's name, alone or with a pattern, as in `bash(pytest *)` or `edit_file(src/**)`."""
+"""A rule is a tool's name, alone or with a pattern: ours is `bash(pytest *)`, and Claude Code's `Bash(pytest:*)`."""
 
 import re
 import shlex
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from forkcli import config
+from forkcli import config, path_patterns
+from forkcli.approval.plain_commands import simple_commands
+from forkcli.path_patterns import PathPatterns, Pattern
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import BadInputError
 
 EDIT_TOOLS = ("edit_file", "write_file", "merge")
-_PATH_TOOLS = (*EDIT_TOOLS, "read_file")
+READ_TOOLS = ("read_file", "grep", "glob")
+ROLE_TOOLS = ("fork", "map", "exec")  # a pattern for these is a role's name
+_PATH_TOOLS = (*EDIT_TOOLS, *READ_TOOLS)
+_TAKE_PATTERNS = (*_PATH_TOOLS, *ROLE_TOOLS, "bash", "web_fetch", "web_search")
+_CLAUDE_TOOLS = {
+    "Bash": ("bash",),
+    "Read": READ_TOOLS,
+    "Grep": ("grep",),
+    "Glob": ("glob",),
+    "WebFetch": ("web_fetch",),
+    "WebSearch": ("web_search",),
+    **dict.fromkeys(("Edit", "MultiEdit", "Write"), EDIT_TOOLS),
+    **dict.fromkeys(("Task", "Agent"), ("fork", "map")),
+}
+_FOREIGN = ("Skill", "SlashCommand", "NotebookEdit", "NotebookRead", "PowerShell", "Monitor", "LS", "Cd")
 # Writing these can get a program run or a call approved, so "accept edits" does not cover them.
-_GUARDED = {".git", config.PROJECT_FOLDER, ".mcp.json"}
+_GUARDED = {".git", ".claude", config.PROJECT_FOLDER, ".mcp.json"}
 
-# The whole of the shell's language that a rule can approve: plain and quoted words, joined by && || | and ;.
-# Anything else (expansions, redirections to files, subshells, here-documents, line breaks) is asked about.
-_WORD = r"""(?:[\w@%+=:,./*?^-]|'[^']*'|"[^"$`\\!]*")+"""
-_HARMLESS_REDIRECTION = r"(?:2>&1|[12&]?> ?/dev/null)(?![^\s;|&])"
-_SIMPLE = rf"{_WORD}(?:[ \t]+(?!{_HARMLESS_REDIRECTION}){_WORD})*"
-_STEP = re.compile(rf"[ \t]*({_SIMPLE})(?:[ \t]+{_HARMLESS_REDIRECTION})*[ \t]*(?:&&|\|\||[|;]|\Z)")
 # What follows these is a program or a script, so "always" is offered for the exact command only.
 _RUNS_ANYTHING = re.compile(
     r"(ba|z|da|k)?sh|python[\d.]*|node|perl|ruby|env|sudo|xargs|find|eval|exec|nohup|time(out)?|nice|ssh|awk|sed|rm|cd"
@@ -31,36 +41,85 @@ _HAS_SUBCOMMANDS = ("git", "npm", "pnpm", "yarn", "cargo", "go", "docker", "kube
 
 @dataclass(frozen=True)
 class Rule:
-    tool: str
-    pattern: str | None = None
+    text: str
+    tools: tuple[str, ...]  # globs
+    patterns: tuple[str, ...] = ()  # a subject must match one, or else `paths`; with neither, any subject does
+    paths: PathPatterns | None = None
+    folder: Path = Path("/")  # where the agents' relative paths start
+    anchor: Path = Path("/")  # the folder that its settings file is for
 
     @classmethod
-    def parse(cls, text: str) -> "Rule":
-        found = re.fullmatch(r"([\w*-]+)(?:\((.+)\))?", text.strip(), re.DOTALL)
-        if not found:
+    def parse(cls, text: str, folder: Path = Path("/"), anchor: Path | None = None, *, forbids: bool = False) -> "Rule":
+        """A rule that `forbids` is read widely, and is an error if it could never match."""
+        found = re.fullmatch(r"([\w*-]+|mcp__[^\s()]+)(?:\((.+)\))?", text := text.strip(), re.DOTALL)
+        if not found or "\0" in text:
             raise BadInputError(f"{text!r} is not a rule. Write a tool's name, or one with a pattern: bash(pytest *).")
-        return cls(found[1], found[2])
+        name, pattern = found[1], found[2]
+        tools = READ_TOOLS if forbids and name == "read_file" else _tools(name)
+        rule = cls(text, tools, folder=folder, anchor=anchor or folder)
+        theirs = name in _CLAUDE_TOOLS
+        if pattern is None or (theirs and pattern in ("*", "domain:*")):
+            return rule
+        if rule.tools[0] in _PATH_TOOLS and (theirs or forbids):
+            tools = EDIT_TOOLS if rule.tools[0] in EDIT_TOOLS else READ_TOOLS
+            return replace(rule, tools=tools, paths=PathPatterns(rule._paths(pattern, theirs, forbids)))
+        if forbids and not (rule.tools[0] in (*_TAKE_PATTERNS, *_FOREIGN) or "*" in name or name.startswith("mcp__")):
+            raise BadInputError(f"{text!r} names no tool that takes a pattern. Those are: {', '.join(_TAKE_PATTERNS)}.")
+        if rule.tools[0] in ROLE_TOOLS:
+            return replace(rule, tools=ROLE_TOOLS, patterns=(pattern.lower(),))
+        if name == "WebFetch" or (name == "web_fetch" and forbids):
+            return replace(rule, patterns=(_host(text, pattern, forbids),))
+        if forbids:  # the commands that it meets have single spaces between their words
+            pattern = " ".join(pattern.split())
+        if pattern.endswith(":*") and (name == "Bash" or forbids):
+            return replace(rule, patterns=(f"{pattern.removesuffix(':*')} *", pattern))
+        return replace(rule, patterns=(pattern,))
+
+    @property
+    def is_bare(self) -> bool:
+        return not self.patterns and self.paths is None
+
+    @property
+    def names_foreign_tool(self) -> bool:
+        """Whether it is for a tool of Claude Code's that has no counterpart here."""
+        return self.tools[0][0].isupper()
+
+    def is_for(self, tool: str) -> bool:
+        return any(fnmatchcase(tool, glob) for glob in self.tools)
 
     def covers(self, tool: str, subject: str | None) -> bool:
-        """`subject` is the call's path, address or command. If it is None, only a rule with no pattern matches."""
-        if not (fnmatchcase(tool, self.tool) or (tool in EDIT_TOOLS and self.tool in EDIT_TOOLS)):
+        """`subject` is the call's path, host or command. If it is None, only a rule with no pattern matches."""
+        if not self.is_for(tool):
             return False
-        if self.pattern is None or subject is None:
-            return self.pattern is None
-        if tool in _PATH_TOOLS:
-            inside = self.pattern.startswith("/") == subject.startswith("/")
-            return inside and bool(re.fullmatch(_path_pattern(self.pattern.removeprefix("./")), subject))
-        pattern = ".*".join(map(re.escape, self.pattern.removesuffix(" *").split("*")))
-        if self.pattern.endswith(" *"):  # `pytest *` also covers a bare `pytest`
-            pattern += "( .*)?"
-        return bool(re.fullmatch(pattern, subject, re.DOTALL))
+        if self.is_bare or subject is None:
+            return self.is_bare
+        if self.paths is not None:
+            return self.paths.covers(self.folder / subject)
+        return any((_is_path if tool in _PATH_TOOLS else _is_text)(pattern, subject) for pattern in self.patterns)
+
+    def _paths(self, pattern: str, theirs: bool, forbids: bool) -> set[Pattern]:
+        """As in a .gitignore, a name with no slash matches at any depth."""
+        if pattern.startswith("!"):
+            raise BadInputError(f"{self.text!r} makes an exception with `!`, which a rule cannot do.")
+        if pattern == "~" or pattern.startswith("~/"):
+            return path_patterns.under(Path.home(), pattern[1:])
+        if pattern.startswith("/"):
+            return path_patterns.under(self.anchor if theirs and not pattern.startswith("//") else Path("/"), pattern)
+        starts = {self.folder}
+        if forbids and self.folder.is_relative_to(self.anchor):  # from a subfolder, the top's ./.env is still meant
+            starts.add(self.anchor)
+        name = pattern.removesuffix("/**") if forbids else pattern
+        anywhere = "/" not in name.rstrip("/") and name not in (".", "..", "./")
+        globs = {pattern, f"**/{pattern}"} if anywhere else {pattern}
+        return {each for start in starts for glob in globs for each in path_patterns.under(start, glob)}
 
 
-def allowed(rules: Collection[Rule], tool: str, subject: str) -> bool:
+def allowed(rules: Collection[Rule], tool: str, subject: str, exempt: Collection[str] = ()) -> bool:
+    """`exempt` are the commands in a line that need no rule."""
     parts = simple_commands(subject) if tool == "bash" else [subject]
     if parts is None:
         return any(rule.covers(tool, None) for rule in rules)
-    return all(any(rule.covers(tool, part) for rule in rules) for part in parts)
+    return all(part in exempt or any(rule.covers(tool, part) for rule in rules) for part in parts)
 
 
 def name_of(path: Path, folder: Path) -> str:
@@ -73,22 +132,13 @@ def is_routine(name: str) -> bool:
     return not name.startswith("/") and _GUARDED.isdisjoint(name.lower().split("/"))
 
 
-def simple_commands(command: str) -> list[str] | None:
-    """The commands that a line is made of, or None unless every character of it is understood."""
-    command, position, found = command.strip(), 0, []
-    while position < len(command):
-        if not (step := _STEP.match(command, position)):
-            return None
-        found.append(step[1])
-        position = step.end()
-    return found or None
-
-
-def rules_for_command(command: str) -> list[str]:
+def rules_for_command(command: str, exempt: Collection[str] = ()) -> list[str]:
     """The "always allow" rules to offer. There are none for a command that is not understood."""
     rules = []
     for simple in simple_commands(command) or ():
         program, *words = shlex.split(simple)
+        if simple in exempt:
+            continue
         if "*" in simple:
             return []
         if _RUNS_ANYTHING.fullmatch(program.rpartition("/")[2]) or "=" in program or not simple.startswith(program):
@@ -100,6 +150,27 @@ def rules_for_command(command: str) -> list[str]:
     return list(dict.fromkeys(rules))
 
 
-def _path_pattern(pattern: str) -> str:
+def _tools(name: str) -> tuple[str, ...]:
+    if name.startswith("mcp__"):
+        name = re.sub(r"[^\w*-]", "_", name)
+        return (name,) if "__" in name.removeprefix("mcp__") else (name, f"{name}__*")
+    return _CLAUDE_TOOLS.get(name) or (EDIT_TOOLS if name in EDIT_TOOLS else (name,))
+
+
+def _host(text: str, pattern: str, forbids: bool) -> str:
+    host = pattern.removeprefix("domain:").lower().rstrip(".")
+    if "/" in host or (not forbids and "*" in host.removeprefix("*.")):
+        raise BadInputError(f"{text!r} does not name a host. Write one such as example.com or *.example.com.")
+    return host
+
+
+def _is_text(pattern: str, subject: str) -> bool:
+    glob = re.sub(r"[?[]", r"[\g<0>]", pattern)
+    return fnmatchcase(subject, glob) or fnmatchcase(subject, glob.removesuffix(" *"))  # `ls *` covers a bare `ls`
+
+
+def _is_path(pattern: str, subject: str) -> bool:
     pieces = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
-    return "".join(pieces.get(piece) or re.escape(piece) for piece in re.split(r"(\*\*/?|\*|\?)", pattern))
+    parts = re.split(r"(\*\*/?|\*|\?)", pattern.removeprefix("./"))
+    inside = pattern.startswith("/") == subject.startswith("/")
+    return inside and bool(re.fullmatch("".join(pieces.get(part) or re.escape(part) for part in parts), subject))

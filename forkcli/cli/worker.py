@@ -15,6 +15,7 @@ def worker(
     allow: Annotated[
         list[str] | None, Option(metavar="RULE", help="Allow calls such as 'web_fetch(*.org)'. Repeatable.")
     ] = None,
+    deny: shared.Deny = None,
     mode: Annotated[shared.Mode | None, Option(help="What is approved; nobody is asked about the rest.")] = None,
     model: Annotated[
         str | None, Option(metavar="NAME", help="Check, or fetch, this model first. A job names its own.")
@@ -25,4 +26,4 @@ def worker(
     from forkcli.cli.common import launch
     from forkcli.cli.work import jobs
 
-    launch.run(jobs.serve(url, concurrency, shared.ModelFlags(model, yes=yes, mode=mode, allow=allow)))
+    launch.run(jobs.serve(url, concurrency, shared.ModelFlags(model, yes=yes, mode=mode, allow=allow, deny=deny)))

@@ -13,6 +13,7 @@ from forkcli.fleet.outbox import Claim, Outbox
 from forkcli.fleet.snapshot_transfer import SnapshotTransfer
 from forkcli.kernel.kernel import Kernel
 from forkcli.machine import Machine
+from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import ForkagentError
 from forkcli.protocol.records import MAIN, Item, Status
 from forkcli.protocol.session import Session
@@ -28,6 +29,7 @@ class JobContext:
     name: str  # of the items' sessions on this machine
     machine: Machine
     transfer: SnapshotTransfer
+    denied: list[str]  # the job's files that this worker's rules do not let be read
     lease_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
@@ -81,10 +83,15 @@ class Attempt:
         return agent.last, session.answer(agent)
 
     def _refuse_what_cannot_run(self, context: JobContext) -> None:
-        """Fail before any model is paid for, if the item needs commands and this worker runs none."""
+        """Fail before any model is paid for, if this worker may not run the item's commands or read its files."""
         terms, refusal = context.job.plan.terms, context.machine.approvals.no_commands
         if refusal and (terms.check or any(stage.startswith("!") for stage in terms.stages)):
             raise ForkagentError(refusal)
+        if context.denied:  # an item's own git would show it
+            name = clean(context.denied[0])
+            raise ForkagentError(
+                f"This worker may not read {name}, which is among the job's files. Submit with --deny."
+            )
 
     async def _recover(self, context: JobContext, item: Item, stored: int) -> Session:
         job, claim = context.job, self.claim

@@ -10,10 +10,12 @@ import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
 
+from forkcli.approval.rules import Rule
 from forkcli.config import Limits
 from forkcli.fleet.database import Database
 from forkcli.protocol import templates
 from forkcli.protocol.agent import Agent
+from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.records import MAIN, AgentStarted, ForkOptions, Header, Item, Record, Snapshot, Value
 from forkcli.store.repair import Repairer
@@ -26,12 +28,29 @@ _RECORDS = msgspec.json.Decoder(list[Record])
 _Id = Annotated[str, Meta(pattern=r"\A[0-9a-f]{10}\Z")]  # it ends up in file names
 
 
+class JobRule(Value, frozen=True):
+    """A deny or ask rule of the submitter's. It only forbids, so a worker need not trust it."""
+
+    text: str
+    levels_up: int = 0  # from the job's folder to the one that its settings file is for
+
+    @classmethod
+    def of(cls, rule: Rule) -> Self:
+        above = rule.folder.is_relative_to(rule.anchor)
+        return cls(clean(rule.text), len(rule.folder.relative_to(rule.anchor).parts) if above else 0)
+
+    def at(self, folder: Path) -> Rule:
+        anchor = folder.parents[self.levels_up - 1] if 0 < self.levels_up <= len(folder.parents) else folder
+        return Rule.parse(self.text, folder, anchor, forbids=True)
+
+
 class BatchPlan(Value, frozen=True):
     header: Header
     terms: ForkOptions
     limits: Limits
     tree: str = ""  # the files that isolated items start from
     subfolder: str = "."  # where in those files the job was submitted
+    forbidden: tuple[JobRule, ...] = ()
 
 
 @dataclass(frozen=True)

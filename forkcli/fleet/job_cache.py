@@ -11,7 +11,7 @@ from pathlib import Path
 from forkcli import config
 from forkcli.fleet.attempt import JobContext
 from forkcli.fleet.database import Database
-from forkcli.fleet.job import Job
+from forkcli.fleet.job import BatchPlan, Job, JobRule
 from forkcli.fleet.snapshot_transfer import SnapshotTransfer
 from forkcli.machine import Machine
 from forkcli.protocol.errors import WorkspaceError
@@ -55,23 +55,29 @@ class JobCache:
         transfer = SnapshotTransfer(self._database, machine.snapshots, job.id, job.plan.tree, name)
         if job.plan.tree:
             await transfer.fetch(job.plan.tree)
-            machine = await in_thread(self._machine_for_copies, job.plan.subfolder)
-        return JobContext(job, name, machine, transfer)
+            machine = await in_thread(self._machine_for_copies, job.plan)
+        elif job.plan.forbidden:
+            machine = self._machine_at(machine.project.root, machine.project.subfolder, job.plan)
+        denied = await in_thread(lambda: machine.project.denied.in_tree(job.plan.tree)) if job.plan.tree else []
+        return JobContext(job, name, machine, transfer, denied)
 
-    def _machine_for_copies(self, subfolder: str) -> Machine:
+    def _machine_for_copies(self, plan: BatchPlan) -> Machine:
         """Isolated items see their files at the path of the worker's project, with its ignored folders (.venv)."""
-        machine = self._machine_at(self._runtime.machine.project.root, subfolder)
+        machine = self._machine_at(self._runtime.machine.project.root, plan.subfolder, plan)
         try:
             machine.project.snapshot()  # taking a snapshot finds the ignored folders
         except WorkspaceError:  # the worker was started in a folder that cannot be snapshotted, such as a home
             machine.project.close()
             (empty := config.data_folder() / "no-project").mkdir(parents=True, exist_ok=True)
-            return self._machine_at(empty, subfolder)
+            return self._machine_at(empty, plan.subfolder, plan)
         return machine
 
-    def _machine_at(self, root: Path, subfolder: str) -> Machine:
+    def _machine_at(self, root: Path, subfolder: str, plan: BatchPlan) -> Machine:
         own = self._runtime.machine
-        machine = Machine(root / subfolder, own.approvals)
+        folder, rules = root / subfolder, list(plan.forbidden)
+        if root != own.project.root:  # the worker's own rules were read for another folder
+            rules += map(JobRule.of, own.approvals.restrictions.deny)
+        machine = Machine(folder, own.approvals.restricted(rule.at(folder) for rule in rules), hooks=own.hooks)
         machine.environment, machine.project.root = own.environment, root
         return machine
 

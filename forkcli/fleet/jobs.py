@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from forkcli.config import Limits
 from forkcli.fleet import snapshot_transfer
 from forkcli.fleet.database import Database
-from forkcli.fleet.job import CANCELLED, HEARTBEAT_TIMEOUT, BatchPlan, Job, hash_of, storable
+from forkcli.fleet.job import CANCELLED, HEARTBEAT_TIMEOUT, BatchPlan, Job, JobRule, hash_of, storable
 from forkcli.protocol.blocks import Json, clean
 from forkcli.protocol.errors import BadInputError, WorkspaceError
 from forkcli.protocol.records import ForkOptions, Item
@@ -28,7 +28,9 @@ async def submit(database: Database, runtime: Runtime, chat: Chat, items: list[I
     tree, pack = await _files(runtime) if terms.workspace == "isolated" else ("", b"")
     title = title_from(f"map: {terms.stages[0]}")
     subfolder = clean(str(machine.folder.relative_to(machine.project.root))) if tree else "."
-    plan = BatchPlan(replace(session.header, title=title), terms, limits, tree, subfolder)
+    restrictions = machine.approvals.restrictions
+    forbidden = tuple(map(JobRule.of, (*restrictions.deny, *restrictions.ask)))  # a worker has nobody to ask
+    plan = BatchPlan(replace(session.header, title=title), terms, limits, tree, subfolder, forbidden)
     name, digest = session.header.id, hash_of(history)
     async with database.transaction() as connection:
         known = await connection.execute("SELECT FROM forkagent.histories WHERE hash = %s FOR KEY SHARE", [digest])

@@ -33,6 +33,11 @@ class Briefing(TypedDict, total=False):
 class Briefings:
     def __init__(self, session: Session, approvals: Approvals, commands: Commands) -> None:
         self._session, self._approvals, self._commands = session, approvals, commands
+        self._waiting: dict[str, list[str]] = {}  # by agent
+
+    def add(self, agent: Agent, news: str) -> None:
+        if news:
+            self._waiting.setdefault(agent.id, []).append(news)
 
     def take(self, agent: Agent, *news: str, terms: ForkOptions | None = None) -> Briefing:
         """For a message that is being saved: how things stand, if the agent does not know, and what has happened."""
@@ -42,7 +47,10 @@ class Briefings:
         # A child's task tells it of its own workspace, so it needs to hear only of a change of mode.
         known = not agent.situation or situation in agent.situation if agent.parent else situation == agent.situation
         ended = self._commands.newly_ended(agent)
-        return {"situation": "" if known else situation, "news": "\n".join(filter(None, [*news, *ended]))}
+        return {
+            "situation": "" if known else situation,
+            "news": "\n".join(filter(None, [*news, *self._waiting.pop(agent.id, ()), *ended])),
+        }
 
     def _situation(self, agent: Agent, terms: ForkOptions) -> str:
         mode = self._approvals.mode

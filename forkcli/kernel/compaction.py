@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from forkcli.kernel.hooks import Hooks
 from forkcli.kernel.model_caller import ModelCaller
 from forkcli.protocol import setups
 from forkcli.protocol.agent import Agent
@@ -26,7 +27,10 @@ REQUEST = (
 
 
 class Compactor:
-    def __init__(self, journal: Journal, routes: Routes, histories: Histories, caller: ModelCaller) -> None:
+    def __init__(
+        self, journal: Journal, routes: Routes, histories: Histories, caller: ModelCaller, hooks: Hooks
+    ) -> None:
+        self._hooks = hooks
         self._journal, self._routes, self._histories, self._caller = journal, routes, histories, caller
 
     async def make_room(self, agent: Agent) -> None:
@@ -48,7 +52,9 @@ class Compactor:
         if not await self.compact(agent, window=min(route.spec.context, history.tokens - 1)):
             raise ModelError(f"{error} There is nothing earlier to summarise: send less, or use a larger model.")
 
-    async def compact(self, agent: Agent, instructions: str = "", *, window: int, worthwhile: float = 0) -> bool:
+    async def compact(
+        self, agent: Agent, instructions: str = "", *, window: int, worthwhile: float = 0, manual: bool = False
+    ) -> bool:
         history = self._histories.of(agent.head, agent.setup)
         first_kept = _first_kept(history, window)
         older = first_kept.before if first_kept else history
@@ -57,12 +63,16 @@ class Compactor:
         # A prompt that was too long to be answered must not hold up those that follow it.
         if not any(node.message and node.message.kind in ("reply", "prompt") for node in older.backwards()):
             return False
+        more, refusal = await self._hooks.before_compaction(agent, instructions, manual=manual)
+        if refusal:
+            raise ModelError(f"A PreCompact hook blocked the compaction: {refusal}")
         self._journal.emit(Note(text=f"Compacting agent {agent.id}: about {history.tokens:,} tokens."))
-        summary = await self._summarise(agent, older, f"{REQUEST} {instructions}".strip(), window)
+        summary = await self._summarise(agent, older, " ".join(filter(None, [REQUEST, instructions, more])), window)
         keep_from = first_kept.message.id if first_kept and first_kept.message else None
         parts = [
             f"The earlier conversation was replaced by this summary.\n\n{summary}",
             *self._reminders(agent, keep_from),
+            *filter(None, [await self._hooks.session_start(agent, "compact")]),
         ]
         self._journal.say(agent, "summary", [text_block("\n\n".join(parts))], keep_from=keep_from)
         return True

@@ -12,6 +12,7 @@ from forkcli.kernel.children.maps import Maps
 from forkcli.kernel.children.stages import Stages
 from forkcli.kernel.commands import Commands
 from forkcli.kernel.compaction import Compactor
+from forkcli.kernel.hooks import Hooks
 from forkcli.kernel.keepalive import KeepAlive
 from forkcli.kernel.loop import Loop
 from forkcli.kernel.mail import Mailboxes
@@ -56,15 +57,16 @@ class Kernel:
         self.histories = histories = Histories(session, routes.encoding)
         self.table = table = ProcessTable(journal, run, attended=attended)
         self.caller = caller = ModelCaller(journal, routes, budget or Budget(session, limits), table)
-        self.compactor = Compactor(journal, routes, histories, caller)
         self.workspaces = Workspaces(journal, machine)
         self.commands = Commands(journal, machine, self.workspaces, self.output_files)
+        self.briefings = Briefings(session, machine.approvals, self.commands)
+        self.hooks = hooks = Hooks(journal, machine, self.workspaces, self.commands, self.briefings, self.output_files)
+        self.compactor = Compactor(journal, routes, histories, caller, hooks)
         self.completion = completion = ChildCompletion(
             journal, table, machine, self.workspaces, self.commands, self.output_files
         )
         reports = Reports(session, routes, self.output_files)
-        self.briefings = Briefings(session, machine.approvals, self.commands)
-        self.tool_runner = ToolRunner(journal, table, reports, self.briefings, self.tools)
+        self.tool_runner = ToolRunner(journal, table, reports, self.briefings, self.tools, machine.approvals, hooks)
         self.mailboxes = Mailboxes(journal, table, reports, self.briefings)
         self.forks = Forks(journal, table, self.tool_runner, reports, completion, histories, limits)
         self.maps = Maps(journal, table, self.forks, reports, completion, limits)
@@ -80,6 +82,7 @@ class Kernel:
             self.maps,
             completion,
             keep_alive,
+            hooks,
         )
         for agent in session.agents.values():
             if agent.live:

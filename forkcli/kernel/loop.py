@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from forkcli.kernel.children.completion import ChildCompletion
 from forkcli.kernel.children.maps import Maps
 from forkcli.kernel.children.stages import Stages
+from forkcli.kernel.hooks import Hooks
 from forkcli.kernel.keepalive import KeepAlive
 from forkcli.kernel.mail import Mailboxes
 from forkcli.kernel.model_turns import ModelTurns
@@ -26,6 +27,7 @@ class Loop:
     maps: Maps
     completion: ChildCompletion
     keep_alive: KeepAlive
+    hooks: Hooks
 
     async def run(self, agent: Agent, resume: bool) -> Status:
         async with self.completion.workspace_for(agent):
@@ -62,6 +64,8 @@ class Loop:
                 return Status(agent=agent.id, status="failed", reason="It ended without an answer.")
             elif self.stages.remain(agent):
                 await self.stages.begin(agent)
+            elif await self.hooks.sends_back(agent):
+                silent = False
             elif status := await self.completion.conclude(agent):
                 return status
 

@@ -1,16 +1,24 @@
 """Run the tool calls of a reply. Each result is saved as it arrives, so a resume runs only the calls that are left."""
 
+import contextlib
 import itertools
+import json
 from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
+import msgspec
+
+from forkcli.approval.queue import Approvals, Request, under_ruling
+from forkcli.approval.rules import ROLE_TOOLS
 from forkcli.kernel.briefings import Briefings
+from forkcli.kernel.hooks import Hooks, StoppedByHookError
 from forkcli.kernel.process_table import ProcessTable
 from forkcli.kernel.reports import Reports
 from forkcli.kernel.tool import Call, Phase, Result, Tool
 from forkcli.protocol import setups, wording
 from forkcli.protocol.agent import Agent
-from forkcli.protocol.blocks import Block, result_block
+from forkcli.protocol.blocks import Block, Json, result_block
 from forkcli.protocol.errors import ToolError
 from forkcli.protocol.records import Message, ToolEnd, ToolStart
 from forkcli.store.journal import Journal
@@ -18,9 +26,16 @@ from forkcli.store.journal import Journal
 
 class ToolRunner:
     def __init__(
-        self, journal: Journal, table: ProcessTable, reports: Reports, briefings: Briefings, tools: Mapping[str, Tool]
+        self,
+        journal: Journal,
+        table: ProcessTable,
+        reports: Reports,
+        briefings: Briefings,
+        tools: Mapping[str, Tool],
+        approvals: Approvals,
+        hooks: Hooks,
     ) -> None:
-        self._briefings = briefings
+        self._briefings, self._approvals, self._hooks = briefings, approvals, hooks
         self._journal, self._table, self._reports, self._tools = journal, table, reports, tools
 
     async def answer(self, agent: Agent) -> None:
@@ -67,23 +82,46 @@ class ToolRunner:
         return tool.phase if tool and (tool.parallel or tool.phase == Phase.FORK) else call["id"]
 
     async def _run_call(self, agent: Agent, block: Block) -> None:
-        call = Call(agent, block["id"])
+        call, ran = Call(agent, block["id"]), None
         try:
             tool = self._tool(agent, block["name"])
             if call.id in agent.started_calls and not tool.repeatable:
                 raise ToolError(wording.UNKNOWN_OUTCOME)
-            arguments = tool.parse(block["input"])
-            if tool.permit:
-                await tool.permit(call, arguments)
+            given, arguments = await self._permit(call, tool, block["input"])
             self._journal.emit(ToolStart(agent=agent.id, call=call.id))
             await self._journal.commit()
-            result = await tool.run(call, arguments)
+            result, ran = await tool.run(call, arguments), tool
+        except StoppedByHookError as error:
+            self._end(agent, block, Result(str(error), error=True))
+            raise
         except ToolError as error:
             result = Result(str(error), error=True)
         except OSError as error:
             result = Result(f"{block['name']} failed: {error.strerror or error}.", error=True)
         self._end(agent, block, result)
         self._table.mark_running(agent)
+        if ran:  # after the result is saved, so that a slow hook cannot cost it
+            with contextlib.suppress(ToolError):
+                await self._hooks.after_tool(call, ran, given, result)
+
+    async def _permit(self, call: Call, tool: Tool, block_input: Json) -> tuple[Json, Any]:
+        """The arguments as they stand after the hooks: as JSON, and parsed."""
+        restrictions, arguments = self._approvals.restrictions, tool.parse(block_input)
+        restrictions.enforce(tool.name)
+        given = {key: value for key, value in msgspec.to_builtins(arguments).items() if value is not None}
+        updated, ruling = await self._hooks.before_tool(call, tool, given)
+        arguments = arguments if updated == given else tool.parse(updated)
+        roles = [str(updated[key]).lower().removesuffix(".md") for key in ("role", "exec") if key in updated]
+        roles = roles if tool.name in ROLE_TOOLS else []
+        restrictions.enforce(tool.name, roles)
+        ruling.asks = ruling.asks or restrictions.asking(tool.name, roles)
+        with under_ruling(ruling):
+            if tool.permit:
+                await tool.permit(call, arguments)
+            if ruling.asks:  # the tool had no question of its own
+                shown = json.dumps(updated, indent=2, ensure_ascii=False)
+                await self._approvals.require(Request(call.agent, tool.name, (), f"Call {tool.name}", shown))
+        return updated, arguments
 
     def _tool(self, agent: Agent, name: str) -> Tool:
         """What an agent may not do is refused here. Taking a tool off its list would cost it the cache."""

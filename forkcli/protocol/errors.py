@@ -23,6 +23,10 @@ class ToolError(ForkagentError):
     """A call that cannot be carried out. The text goes back to the model as an error result."""
 
 
+class DeniedError(ToolError):
+    """A rule, a hook, the mode or the user does not let a call run."""
+
+
 class WorkspaceError(ForkagentError):
     """Files cannot be snapshotted, copied or merged."""
 

@@ -116,7 +116,7 @@ class Answer(Operation[None], frozen=True):
 
     runs = "at once"
     question: int
-    choice: Literal["yes", "always", "no"]
+    choice: Literal["yes", "always", "save", "no"]  # `save` is `always`, kept for the project
     reason: str = ""
     taken: tuple[str, ...] | None = None  # of a merge's proposals; None is those that were suggested
 

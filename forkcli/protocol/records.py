@@ -18,7 +18,7 @@ RESUMABLE: frozenset[State] = frozenset({"interrupted", "limit"})
 WorkspaceKind = Literal["shared", "read-only", "isolated"]
 Mode = Literal["ask", "edits", "plan", "yes"]  # what needs approval
 Purpose = Literal["turn", "refresh", "summary", "search", "aside"]
-Cause = Literal["check", "schema", "conflict"]  # why an agent is sent back to work
+Cause = Literal["check", "schema", "conflict", "hook"]  # why an agent is sent back to work
 Item = str | dict[str, str]
 
 Kind = Literal[

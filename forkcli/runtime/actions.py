@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from forkcli.kernel.children.forks import BatchPlan
 from forkcli.kernel.kernel import Kernel
 from forkcli.kernel.tool import Call
+from forkcli.project import settings
 from forkcli.project.roles import load_role
 from forkcli.protocol import operations as ops
 from forkcli.protocol import wording
@@ -79,9 +80,11 @@ class Actions:
     async def prompt(self, op: ops.Prompt) -> None:
         if not op.text.strip():
             raise BadInputError("The prompt is empty. Say what you want done.")
+        self._kernel.briefings.add(self._session.main, await self._kernel.hooks.user_prompt(op.text))
         main, warnings, attached = self._session.main, list[str](), list[Block]()
         if op.attach:
-            attached = await asyncio.to_thread(attachments, op.text, self._kernel.machine.folder, warnings.append)
+            folder, restrictions = self._kernel.machine.folder, self._kernel.machine.approvals.restrictions
+            attached = await asyncio.to_thread(attachments, op.text, folder, restrictions, warnings.append)
         for warning in warnings:
             self._journal.warn(warning)
         if op.piped:
@@ -163,7 +166,10 @@ class Actions:
         self._table.stop([main, *(each for root in roots for each in root.subtree())], "interrupted", _STOPPED)
 
     async def answer(self, op: ops.Answer) -> None:
-        self._kernel.machine.approvals.answer(op.question, op.choice, op.reason, op.taken)
+        added = self._kernel.machine.approvals.answer(op.question, op.choice, op.reason, op.taken)
+        if added and op.choice == "save":
+            path = await asyncio.to_thread(settings.save_rules, self._kernel.machine.folder, added)
+            self._journal.emit(Note(text=clean(f"Saved {', '.join(added)} for this project, in {path}.")))
 
     async def set_mode(self, op: ops.SetMode) -> None:
         self._kernel.machine.approvals.mode = op.mode
@@ -174,6 +180,7 @@ class Actions:
         if op.agent == MAIN:
             await self.prompt(ops.Prompt(op.text))
         else:
+            await self._kernel.hooks.user_prompt(op.text)
             self._mail(self._session.agent(op.agent), op.text)
 
     async def kill(self, op: ops.Kill) -> None:
@@ -185,6 +192,7 @@ class Actions:
     async def fork(self, op: ops.Fork) -> str:
         if not op.prompt.strip():
             raise BadInputError("Say what the child is to do: /fork PROMPT.")
+        await self._kernel.hooks.user_prompt(op.prompt)
         main, forks = self._session.main, self._kernel.forks
         options = ForkOptions(background=True, workspace=op.workspace, check=op.check and clean(op.check))
         tree = await self._kernel.completion.prepare(main, options, [])
@@ -193,6 +201,8 @@ class Actions:
 
     async def try_ways(self, op: ops.Try) -> None:
         self.require_idle("try several ways")
+        for prompt in dict.fromkeys(op.prompts):
+            await self._kernel.hooks.user_prompt(prompt)
         self._bring_up_to_date()
         await rivals.start(self._kernel, op)
 
@@ -241,7 +251,7 @@ class Actions:
         main = self._session.main
         self._kernel.tool_runner.close(main)
         window = self._kernel.routes.spec(main.setup.model).context
-        if not await self._kernel.compactor.compact(main, op.instructions, window=window):
+        if not await self._kernel.compactor.compact(main, op.instructions, window=window, manual=True):
             raise BadInputError("There is nothing to compact yet.")
 
     async def set_model(self, op: ops.SetModel) -> None:

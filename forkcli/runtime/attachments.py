@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from forkcli import images
+from forkcli.approval.restrictions import Restrictions
 from forkcli.protocol.blocks import Block, text_block
 from forkcli.protocol.errors import ToolError
 from forkcli.tools import files
@@ -17,7 +18,7 @@ MOST = 20
 _MENTION = re.compile(r"""(?<!\S)(@?)(?:"([^"\n]{1,500})"|'([^'\n]{1,500})'|((?:\\ |[\S\u202f]){1,500}))""")
 
 
-def attachments(text: str, folder: Path, warn: Callable[[str], None]) -> list[Block]:
+def attachments(text: str, folder: Path, restrictions: Restrictions, warn: Callable[[str], None]) -> list[Block]:
     named: dict[str, Path] = {}
     for mention in _MENTION.finditer(text):
         name = mention[2] or mention[3] or mention[4].replace("\\ ", " ").rstrip(".,;:!?)")
@@ -28,6 +29,9 @@ def attachments(text: str, folder: Path, warn: Callable[[str], None]) -> list[Bl
                 named[name] = path
     blocks: list[Block] = []
     for name, path in list(named.items())[:MOST]:
+        if why := restrictions.denying("read_file", [name, str(path), os.path.realpath(path)]):
+            warn(f"{name} is not attached: {why}.")
+            continue
         try:
             content = files.read(Place(path, path), name, files.ReadArguments(name)).content
             blocks += [text_block(f"The contents of {name}:\n{content}")] if isinstance(content, str) else content

@@ -9,13 +9,14 @@ from msgspec.structs import replace
 from forkcli.kernel.kernel import Kernel
 from forkcli.protocol import operations as ops
 from forkcli.protocol.events import Note, QuestionAsked, QuestionClosed, SessionInfo
-from forkcli.protocol.records import Event, Switch
+from forkcli.protocol.records import LIVE, MAIN, Event, Status, Switch
 from forkcli.providers import local
 from forkcli.runtime.actions import Actions, Handlers
 from forkcli.runtime.event_log import EventLog, Subscriber
 from forkcli.runtime.operation_queue import OperationQueue
 
 R = TypeVar("R")
+IDLE_SECONDS = 60.0  # from the end of a turn to a Notification hook
 
 
 class Chat:
@@ -27,6 +28,8 @@ class Chat:
         self._info: SessionInfo | None = None
         self._questions: dict[int, QuestionAsked] = {}
         self.on_close = contextlib.ExitStack()
+        self._idle: asyncio.TimerHandle | None = None
+        self.on_close.callback(self._cancel_idle_notice)
         self._publish_info()
         self.on_close.callback(kernel.journal.listen(self._publish))
         self.on_close.callback(kernel.machine.approvals.watch(self._publish_approvals))
@@ -64,6 +67,15 @@ class Chat:
         self._log.publish(event)
         if isinstance(event, Switch | Note):
             self._publish_info()
+        elif isinstance(event, Status) and event.agent == MAIN and self.kernel.table.attended:
+            self._cancel_idle_notice()
+            if event.status not in LIVE:
+                notice = "idle_prompt", "forkagent is waiting for your input"
+                self._idle = asyncio.get_running_loop().call_later(IDLE_SECONDS, self.kernel.hooks.notify, *notice)
+
+    def _cancel_idle_notice(self) -> None:
+        if self._idle:
+            self._idle.cancel()
 
     def _publish_info(self) -> None:
         kernel, setup, path = self.kernel, self.session.main.setup, self.kernel.journal.path
@@ -93,5 +105,8 @@ class Chat:
         for number, question in asked.items():
             if number not in self._questions or replace(self._questions[number], time=question.time) != question:
                 self._log.publish(question)
+        if asked and not self._questions:
+            title = next(iter(asked.values())).title
+            self.kernel.hooks.notify("permission_prompt", f"forkagent needs your approval: {title}")
         self._questions = asked
         self._publish_info()

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -52,6 +52,8 @@ async def findings(options: Options, *, live: bool) -> AsyncIterator[Finding]:
     async with runtime:
         yield _isolation()
         yield _model(runtime)
+        for finding in _settings(runtime):
+            yield finding
         for finding in await _servers(runtime):
             yield finding
         if live:
@@ -142,6 +144,34 @@ def _model(runtime: Runtime) -> Finding:
     except ForkagentError as error:
         return Finding("FAIL", "model", model, str(error))
     return Finding("ok", "model", model)
+
+
+def _settings(runtime: Runtime) -> Iterator[Finding]:
+    permissions = runtime.permissions
+    for file in permissions.files:
+        if file.unreadable:
+            yield Finding("FAIL", "settings", file.unreadable, "That file is not used until it is mended.")
+            continue
+        withheld = permissions.withheld(file) if file.grants else ""
+        remedy = f"Its allow rules and hooks are not used: {withheld}." if withheld else ""
+        yield Finding("note" if withheld else "ok", "settings", str(file.path), remedy)
+        for kind, rules in (("deny", file.deny), ("ask", file.ask), ("allow", file.allow)):
+            if rules:
+                state: Literal["ok", "note"] = "note" if withheld and kind == "allow" else "ok"
+                yield Finding(state, f"  {kind}", _listed(rule.text for rule in rules))
+        off = "disableAllHooks turns it off." if permissions.turned_off(file) else ""
+        for hook in file.hooks:
+            yield Finding("note" if withheld or off else "ok", "  hook", _listed([str(hook)]), off)
+        if file.unused:
+            yield Finding("note", "  not used", _listed(file.unused))
+        if file.faults:
+            yield Finding("FAIL", "  not used", _listed(file.faults), "Correct how it is written.")
+    if not permissions.files:
+        yield Finding("ok", "settings", "no settings file, so no rules and no hooks")
+
+
+def _listed(texts: Iterable[str]) -> str:
+    return " ".join(", ".join(texts).split())
 
 
 async def _servers(runtime: Runtime) -> list[Finding]:

@@ -18,6 +18,7 @@ class Options:
     yes: bool = False
     mode: Mode | None = None
     allow: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
     limits: dict[str, float] = field(default_factory=dict)  # fields of `config.Limits`
     builtin_tools: frozenset[str] | None = None  # those that a new session is offered; None is all
     extra_instructions: str | None = None  # for the end of the system prompt; None keeps those that it has

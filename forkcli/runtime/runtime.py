@@ -30,9 +30,11 @@ from forkcli.runtime import timeline, tracing, trust
 from forkcli.runtime.actions import Actions, Handlers
 from forkcli.runtime.chat import Chat
 from forkcli.runtime.options import Options, default_model
+from forkcli.runtime.permissions import Permissions
 from forkcli.runtime.toolset import Toolset, tool_context
 from forkcli.store import branch, index, loading
 from forkcli.store.journal import Journal
+from forkcli.threads import in_thread
 from forkcli.tools.mcp import entries
 from forkcli.tools.mcp.servers import Servers
 from forkcli.tools.mcp.tools import server_tools
@@ -56,10 +58,12 @@ class Runtime:
         mode = options.mode or ("yes" if options.yes else self.settings.mode)
         if mode not in get_args(Mode):
             raise BadInputError(f"There is no mode {mode!r}. The modes: {', '.join(get_args(Mode))}.")
-        self.approvals = Approvals(mode, [*self.settings.allow, *options.allow], can_ask=options.can_ask)
+        self.permissions = permissions = Permissions(self.folder, options, self.settings)
+        self.approvals = Approvals(mode, permissions.allow, permissions.restrictions, can_ask=options.can_ask)
+        self._untold = permissions.warnings()
         self.routes = Routes(self.settings.endpoints, self.limits.concurrency)
         secrets = {endpoint.key_variable for endpoint in self.routes.endpoints.values()}
-        self.machine = Machine(self.folder, self.approvals, secrets)
+        self.machine = Machine(self.folder, self.approvals, secrets, permissions.hooks)
         # Called with a model that the user chose, before its use.
         self.fetch: Callable[[str], Awaitable[None]] = lambda model: asyncio.sleep(0)
         self._servers: Servers | None = None
@@ -157,6 +161,8 @@ class Runtime:
         await self._install(kernel, Toolset(kernel, self.settings.workspace, None))
 
     async def _install(self, kernel: Kernel, toolset: Toolset) -> None:
+        while self._untold:
+            kernel.journal.warn(self._untold.pop(0))
         servers = self.servers(kernel.journal.warn)
         await servers.ready()
         toolset.install([*server_tools(servers, tool_context(kernel)), *self._own_tools], servers.instructions())
@@ -175,7 +181,7 @@ class Runtime:
             differ = "The files have changed since that message. `--workspace isolated` starts from them as they were."
             return "", differ * (then != today)
         if self.machine.snapshots.has(then):
-            return then, ""
+            return await in_thread(lambda: self.machine.project.denied.removed_from(then)), ""
         return today, "This machine has no snapshot of the files at that message, so the branch starts from today's."
 
     def _create(self, records: list[Record]) -> Journal:
@@ -200,6 +206,7 @@ class Runtime:
             raise
         self._tell_of_place(kernel, told_folder or journal.session.header.folder, resumed)
         timeline.tell_of_import(kernel)
+        source = "resume" if main.head else "clear" if options.attended and self._chats else "startup"
 
         async def prepare(_: _Prepare) -> None:
             try:
@@ -211,6 +218,7 @@ class Runtime:
             toolset.complete()
             if options.extra_instructions is not None:
                 toolset.append_to_prompt(options.extra_instructions)
+            kernel.briefings.add(main, await kernel.hooks.session_start(main, source))
 
         async def reload(_: ops.Reload) -> None:
             actions.require_idle("reload")
@@ -230,7 +238,7 @@ class Runtime:
         chat.on_close.callback(self._chats.remove, chat)
         self.machine.original.notify = self._warn_every_chat
         # With a user at the prompt, keys are taken while the servers start, and what is said waits in the queue.
-        waits = not (options.attended and self.servers(journal.warn))
+        waits = not (options.attended and (self.servers(journal.warn) or self.machine.hooks))
         prepared = chat.send(_Prepare())
         if waits:
             await prepared
@@ -262,9 +270,8 @@ class Runtime:
         files = [entries.user_file()]
         if self.options.yes or trust.is_trusted(self.folder):
             files += trust.server_files(self.folder)
-            self.approvals.allow(config.load_project_config(self.folder).allow)
-        else:
-            names = " and ".join(os.path.relpath(path, self.folder) for path in trust.guarded_files(self.folder))
+        elif waiting := trust.server_files(self.folder):
+            names = " and ".join(os.path.relpath(path, self.folder) for path in waiting)
             (untrusted or warn)(
                 f"Not using {names}: this folder is not trusted. Say yes in `forkagent chat`, or pass --yes."
             )

@@ -101,7 +101,8 @@ async def bring_in(kernel: Kernel, author: str, patch: Patch, git_branch: str, f
     main, snapshots = kernel.journal.session.main, kernel.machine.snapshots
     snapshots.require(patch.base, patch.tree)
     current = await kernel.workspaces.current(main)
-    if warning := wording.branch_switch(git_branch, main.git_branch):
+    denial = await kernel.completion.merges.review.denial(patch)
+    if warning := f"{wording.branch_switch(git_branch, main.git_branch)} {denial and f'{denial}.'}".strip():
         await kernel.machine.approvals.require(Request(main, "branch", (), "Merge all the same", warning=warning))
     return await in_thread(snapshots.changed, current, await _land(kernel, author, patch, failure))
 

@@ -2,9 +2,11 @@
 
 import hashlib
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from forkcli import config
+from forkcli.project.settings_file import SettingsFile
 from forkcli.workspace.git import repository_top
 
 
@@ -23,9 +25,20 @@ def is_trusted(folder: Path) -> bool:
     return not guarded_files(folder) or _mark(folder).exists()
 
 
-def grant(folder: Path) -> None:
-    _mark(folder).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    _mark(folder).write_bytes(os.fsencode(folder))
+def trusts(folder: Path, file: SettingsFile) -> bool:
+    return _mark_of(file).exists() or (file.path in guarded_files(folder) and is_trusted(folder))
+
+
+def grant(folder: Path, files: Iterable[SettingsFile] = ()) -> None:
+    for mark in (_mark(folder), *map(_mark_of, files)):
+        mark.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        mark.write_bytes(os.fsencode(folder))
+
+
+def _mark_of(file: SettingsFile) -> Path:
+    """Only what the file grants counts, so a new deny rule or another of Claude Code's settings asks nothing."""
+    digest = hashlib.sha256(ascii([str(file.path), *file.grants]).encode())
+    return config.data_folder() / "trusted" / digest.hexdigest()
 
 
 def _mark(folder: Path) -> Path:

@@ -34,6 +34,7 @@ class Cover:
 
     target: Path
     folder: bool
+    denied: bool = False  # by a rule, which hides what files hold but need not hide their names
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class _Rank(IntEnum):
     MOUNT = 2
     SECRET = 3
     NAMED = 4
+    DENIED = 5
 
 
 @dataclass(frozen=True)
@@ -71,9 +73,12 @@ def layers(policy: Policy) -> list[Layer]:
     applied: list[Layer] = []
     deciding = {Path("/"): _Rule(_Rank.TOOLCHAIN, Path("/"), Mount(Path("/"), Path("/")))}
     targets = frozenset(mount.target for mount in policy.mounts)
-    rules = dict.fromkeys([*_machine_rules(policy.folder, targets, policy.readable), *_mount_rules(policy)])
+    denied = (_Rule(_Rank.DENIED, path) for path in policy.hidden)
+    rules = dict.fromkeys([*_machine_rules(policy.folder, targets, policy.readable), *_mount_rules(policy), *denied])
     for rule in sorted(rules, key=lambda rule: (len(rule.path.parts), rule.rank)):
         above = next(deciding[path] for path in (rule.path, *rule.path.parents) if path in deciding)
+        if above.rank == _Rank.DENIED:
+            continue
         if rule.shows is None:
             if above.rank == _Rank.SECRET:
                 continue
@@ -96,7 +101,8 @@ def _cover(rule: _Rule, above: _Rule) -> list[Cover]:
         return [Cover(rule.path, folder=True)] if rule.rank == _Rank.PRIVATE and rule.path.is_dir() else []
     # Only cover what exists: mounting over a missing path would create it in the child's copy.
     there = above.shows.source / rule.path.relative_to(above.path)
-    return [Cover(rule.path, there.is_dir())] if os.access(there, os.F_OK) and not there.is_symlink() else []
+    cover = Cover(rule.path, os.path.isdir(there), denied=rule.rank == _Rank.DENIED)  # noqa: PTH112 (never raises)
+    return [cover] if os.access(there, os.F_OK) and not there.is_symlink() else []
 
 
 @coalesced

@@ -27,6 +27,13 @@ class Policy:
     readable: tuple[Path, ...] = ()  # shown read-only even in a hidden folder, but never over a mount
     passed_variables: tuple[str, ...] = ()  # kept in the environment even if they look like secrets
     namespace: Namespace | None = None  # where a source is mounted; only for a sandbox that remaps paths
+    # The workspace acts on these three, by filling in `readable` and `hidden`.
+    shows_git_settings: bool = False  # the user's, which may hold a token, so only for commands that are known
+    hides_files: bool = True  # those that a deny rule keeps from being read
+    hides_history: bool = True  # if it holds such a file
+    hidden: tuple[Path, ...] = ()  # whatever else would show them
 
     def including(self, mounts: Iterable[Mount], readable: Iterable[Path]) -> "Policy":
+        """A mount is left out if it would lie over part of one that is there already."""
+        mounts = [each for each in mounts if not any(each.target.is_relative_to(own.target) for own in self.mounts)]
         return replace(self, mounts=(*mounts, *self.mounts), readable=(*self.readable, *readable))

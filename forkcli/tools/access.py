@@ -38,14 +38,16 @@ class Access:
         try:
             whole = self.folder / os.path.expanduser(path)  # noqa: PTH111 (the Path method raises on an unknown user)
             workspace = self._workspaces.of(agent)
-            place = await workspace.locate(self._on_this_machine(whole), writing=writing)
+            place = await workspace.locate(whole := self._on_this_machine(whole), writing=writing)
             if not writing and not os.path.lexists(place.real):
                 name = await asyncio.to_thread(true_name, place.real)
                 if name != place.real.name:
-                    return await workspace.locate(place.known.with_name(name), writing=False)
-            return place
+                    place = await workspace.locate(place.known.with_name(name), writing=False)
         except WorkspaceError as error:
             raise ToolError(str(error)) from None
+        names = [self.name(place), rules.name_of(Path(os.path.normpath(whole)), self.folder)]  # a link has both
+        self._approvals.restrictions.enforce("edit_file" if writing else "read_file", names)
+        return place
 
     def _on_this_machine(self, path: Path) -> Path:
         """On a worker, the history names the project by its path on the machine that submitted the job."""
@@ -62,7 +64,8 @@ class Access:
         return rules.name_of(place.known, self.folder)
 
     def reads_freely(self, agent: Agent, place: Place) -> bool:
-        return self._is_readable(place) and (agent.rights is None or "read_file" in agent.rights)
+        free = self._is_readable(place) and not self._approvals.restrictions.asking("read_file", [self.name(place)])
+        return free and (agent.rights is None or "read_file" in agent.rights)
 
     def writes_freely(self, agent: Agent, tool: str, place: Place) -> bool:
         isolated = self._workspaces.of(agent).isolated
@@ -73,8 +76,11 @@ class Access:
 
     async def permit_reading(self, agent: Agent, path: str) -> None:
         place = await self.place(agent, path)
-        if not self._is_readable(place):
-            name, around = self.name(place), place.known if place.real.is_dir() else place.known.parent
+        name = self.name(place)
+        if self._is_readable(place):
+            await self._approvals.require(Request(agent, "read_file", (name,), "Read", name, free=True))
+        else:
+            around = place.known if place.real.is_dir() else place.known.parent
             subject = f"{name}/" if place.real.is_dir() else name
             offers = (clean(f"read_file({around / '**'})"),)
             await self._approvals.require(

@@ -1,5 +1,7 @@
 """grep and glob: ripgrep where that is installed, and otherwise our own walk. Both honour .gitignore."""
 
+import asyncio
+import json
 import re
 import shutil
 import sys
@@ -16,6 +18,7 @@ from forkcli.tools.context import ToolContext
 from forkcli.workspace.workspace import Place
 
 SECONDS = 60
+_MOST_EXCLUDED = 500
 GREP = "Search the contents of files for a regular expression. Gives path:line:text. Skips what git ignores."
 GLOB = "List the files whose path matches a pattern such as **/*.py. Skips what git ignores."
 _RIPGREP = ["rg", "--no-config", "--hidden", "--no-require-git", "--glob=!.git", "--sort=path", "--color=never"]
@@ -57,15 +60,30 @@ class SearchTools:
         folder = folder if folder.is_dir() else folder.parent
         glob = given.pattern.removeprefix(f"{place.known}/")
         copy = await self._copy_in_reach(call, place) if name.startswith("/") else ("", "")
-        argv = _grep(given, name, copy) if isinstance(given, GrepArguments) else _walker(*copy, "glob", name, glob)
+        hidden = await self._hidden(call, place)
+        grep = isinstance(given, GrepArguments) and _grep(given, name, copy, hidden)
+        argv = grep or _walker(*copy, "glob", name, glob)
         if place.namespace:
             argv, folder = [*place.namespace.enter(folder), *argv], Path("/")
         command = Command(lambda: self._context.output_files.new_file("search"))
-        done = await command.run(argv, folder, self._context.environment, "", SECONDS)
+        done = await command.run(argv, folder, self._context.environment, json.dumps(hidden), SECONDS)
         found = re.sub(r"(?m)^\./", "", done.output).rstrip("\n")
         if done.code > 1:
             return Result(f"{found}\n[The search {done.ending}.]".strip(), error=True)
         return Result(found or "Nothing matches.")
+
+    async def _hidden(self, call: Call, place: Place) -> list[str]:
+        """The paths below `place` that a rule keeps from searches, named as the search will name them."""
+        restrictions = self._context.approvals.restrictions
+        approved = restrictions.unsearchable.covers(place.known)  # an ask rule covers it, and the user said yes
+        if not (patterns := restrictions.unreadable if approved else restrictions.unsearchable):
+            return []
+        found = await asyncio.to_thread(patterns.find, place.known, place.real)
+        if place.known in self._context.root.parents:
+            project = await self._access.place(call.agent, str(self._context.root))
+            found += await asyncio.to_thread(patterns.find, project.known, project.real)
+        inside = place.known.is_relative_to(self._access.folder)
+        return [str(path.relative_to(self._access.folder) if inside else path) for path in found]
 
     async def _copy_in_reach(self, call: Call, place: Place) -> tuple[str, str]:
         """The project's path and that of the agent's copy, if a search of this place has to read the copy."""
@@ -75,14 +93,16 @@ class SearchTools:
         return (str(project.known), str(real)) if reached and real != project.known else ("", "")
 
 
-def _grep(given: GrepArguments, path: str, copy: tuple[str, str]) -> list[str]:
+def _grep(given: GrepArguments, path: str, copy: tuple[str, str], hidden: list[str]) -> list[str]:
     # ripgrep's own --glob brings ignored files back, and a file type can only match a name.
     # Nor can it print a file under another name than the one that it read.
-    if not shutil.which("rg") or set(given.glob) & set("/:![") or any(copy):
+    simply_hidden = len(hidden) <= _MOST_EXCLUDED and all(re.fullmatch(r"[\w.@+-][\w./@+-]*", each) for each in hidden)
+    if not shutil.which("rg") or set(given.glob) & set("/:![") or any(copy) or not simply_hidden:
         return _walker(*copy, "grep", path, given.glob, given.pattern, str(int(given.ignore_case)), str(given.context))
     options = ["--line-number", "--with-filename", "--no-heading", "--max-columns=400", "--max-columns-preview"]
     options += ["--ignore-case" if given.ignore_case else "--case-sensitive", f"--context={given.context}"]
     options += [f"--type-add=wanted:{given.glob}", "--type=wanted"] if given.glob else []
+    options += [f"--glob=!/{each}" for each in hidden]
     return [*_RIPGREP, *options, f"--regexp={given.pattern}", "--", path]
 
 

@@ -2,11 +2,13 @@
 
 import asyncio
 import itertools
+from functools import partial
 from typing import Annotated
 
 from msgspec import Meta
 
 from forkcli.kernel.commands import Background, Commands
+from forkcli.kernel.reading_lines import Reading
 from forkcli.kernel.tool import Arguments, Call, Result, Tool
 from forkcli.protocol.errors import ToolError
 from forkcli.protocol.plain import without_escapes
@@ -38,6 +40,7 @@ class ShellTools:
     def __init__(self, context: ToolContext, commands: Commands) -> None:
         self._workspaces, self._commands = context.workspaces, commands
         self._numbers = itertools.count(1)
+        self._approved: dict[str, Reading | None] = {}  # by agent, from the approval of its call until that runs
 
     def tools(self) -> list[Tool]:
         return [
@@ -46,18 +49,20 @@ class ShellTools:
         ]
 
     async def _permit(self, call: Call, given: BashArguments) -> None:
-        await self._commands.approve(call.agent, given.command, network=given.network)
+        self._approved[call.agent.id] = await self._commands.approve(call.agent, given.command, network=given.network)
 
     async def _bash(self, call: Call, given: BashArguments) -> Result:
         agent, commands = call.agent, self._commands
         command = commands.command(agent, call.id)
+        reading = self._approved.pop(agent.id)
+        execute = partial(commands.execute, agent, command, given.command, network=given.network, reading=reading)
         if given.background:
-            task = asyncio.create_task(commands.execute(agent, command, given.command, network=given.network))
+            task = asyncio.create_task(execute())
             name = f"job{next(self._numbers)}"
             commands.background.setdefault(agent.id, {})[name] = Background(command, task)
             return await self._output(call, OutputArguments(name, wait_s=_FIRST_OUTPUT_SECONDS))
         async with self._workspaces.watching(agent, given.command) as changed:
-            done = await commands.execute(agent, command, given.command, timeout=given.timeout_s, network=given.network)
+            done = await execute(timeout=given.timeout_s)
         ending = f"\n[The command {done.ending}.]" if done.code else ""
         output = without_escapes(done.output).rstrip()
         return Result((output + ending).strip("\n"), error=bool(done.code), changed=tuple(changed))

@@ -4,10 +4,12 @@
 
 LISTER is the ripgrep command that lists a folder's files. If it is empty, they are found here, as ripgrep would.
 Unless COPY is empty, that folder is read in place of PROJECT, and its files are named as if they were there.
+stdin is a JSON list of the files and folders to leave out.
 """
 
 import io
 import itertools
+import json
 import os
 import re
 import subprocess
@@ -123,9 +125,12 @@ def main(
 ) -> int:
     assert isinstance(sys.stdout, io.TextIOWrapper)
     sys.stdout.reconfigure(encoding="utf-8", errors="replace")
+    hidden = set(map(Path, json.load(sys.stdin)))
     try:
         pattern = re.compile(expression, re.IGNORECASE * int(caseless))
         for name, path in files(Path(top), glob, lister.split(), Path(project), Path(copy) if copy else None):
+            if hidden and not hidden.isdisjoint([name, *name.parents]):
+                continue
             for line in matches(name, path, pattern, int(context)) if mode == "grep" else [str(name)]:
                 print(line)
     except (re.error, ValueError) as error:

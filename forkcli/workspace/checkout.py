@@ -51,14 +51,19 @@ class Checkout:
         wanted = {path: info for path, info in found.items() if info.st_size <= largest}
         self.left_out = [path for path, change in changes.items() if change != "D" and path not in wanted]
         # Removals are a separate, first step: a removed file's folder may now be a link, which git does not follow.
-        if gone := [path for path in changes if path not in wanted]:
-            self.git("update-index", "--force-remove", "-z", "--stdin", stdin=joined(gone))
+        self.drop([path for path in changes if path not in wanted])
         self._add(list(wanted))
         self._private.note((self.files / path, info) for path, info in wanted.items())
         if changes or not self._tree:
             self._tree = ""  # if write-tree fails, the index is ahead of it
             self._tree = self.git("write-tree").strip()
         return self._tree
+
+    def drop(self, paths: Collection[str]) -> None:
+        """Take these out of the index. The files stay."""
+        if paths:
+            self._tree = ""
+            self.git("update-index", "--force-remove", "-z", "--stdin", stdin=joined(paths))
 
     def forget(self) -> None:
         (self._state / "index").unlink(missing_ok=True)

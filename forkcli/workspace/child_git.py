@@ -2,6 +2,7 @@
 
 Its HEAD is a commit of the files that the child started from, so `git reset --hard` and `git stash` undo only the
 child's own work. It converts no line ends and runs no filters, so that a checkout gives back exactly those bytes.
+If the user's history holds a file that may not be read, it gets none of that history.
 """
 
 import contextlib
@@ -47,9 +48,10 @@ class ChildGit:
         self._folder, self._mounted = files / ".git", files
         self._enter: Sequence[str] = ()
         # The objects of starting commits. The project's copies share them, and see no other project's.
-        self._shared = project.state / "start-objects"
+        self._shared = project.state / f"start-objects{project.denied.tag}"
         self._sources = {"start-objects": self._shared}
-        if project.git_folder:
+        self.has_history = project.git_folder is not None and not project.denied.in_history()
+        if self.has_history:
             self._sources["objects"] = project.shared_git_folder / "objects"
 
     def seen_through(self, real: Path, mounted: Path, enter: Sequence[str]) -> "ChildGit":
@@ -59,6 +61,8 @@ class ChildGit:
         return view
 
     def mounts(self) -> list[Mount]:
+        if self._project.denied.seen_in_history:  # perhaps only since this copy was made
+            return [Mount(self._shared, self._state / "start-objects")]
         mounts = [Mount(source, self._state / name) for name, source in self._sources.items()]
         if git_folder := self._project.git_folder:  # a submodule's .git is a file that points here
             mounts.append(Mount(git_folder / "modules", self._project.root / ".git" / "modules"))
@@ -77,13 +81,13 @@ class ChildGit:
         (self._folder / "info/attributes").write_text(RAW_ATTRIBUTES)
         (self._folder / "HEAD").write_text("ref: refs/heads/main\n")
         shutil.copy(self._state / "exclude", self._folder / "info")
-        if self._project.git_folder and (shallow := self._project.shared_git_folder / "shallow").is_file():
+        if self.has_history and (shallow := self._project.shared_git_folder / "shallow").is_file():
             shutil.copy(shallow, self._folder)
 
     def make_start(self, tree: str) -> Start:
         """Commit `tree` on top of the user's HEAD."""
         project = self._project
-        head = project.ask("rev-parse", "--verify", "HEAD^{commit}").strip() if project.git_folder else ""
+        head = project.ask("rev-parse", "--verify", "HEAD^{commit}").strip() if self.has_history else ""
         before = set(split(project.ask("ls-tree", "-r", "-z", head))) if head else set()
         after = set(split(self._snapshots.git("ls-tree", "-r", "-z", tree)))
         committed, wanted = parse_entries(before - after), parse_entries(after - before)
@@ -114,7 +118,7 @@ class ChildGit:
                 uncommitted = split(run("diff-tree", "-r", "-z", "--name-only", head, written)) if head else changed
                 if uncommitted or not head:
                     commit = run("commit-tree", written, "-m", START_MESSAGE, *(["-p", head] if head else [])).strip()
-        if not project.git_folder:
+        if not self.has_history:
             return Start(commit, "refs/heads/main", "", frozenset(uncommitted))
         branch = project.ask("symbolic-ref", "HEAD").strip()
         return Start(commit, branch, project.ask("show-ref"), frozenset(uncommitted))
@@ -168,11 +172,11 @@ class Starts:
     """Siblings start from one tree, and share the work of committing it."""
 
     def __init__(self) -> None:
-        self._made: dict[str, Start] = {}
+        self._made: dict[tuple[str, bool], Start] = {}
         self._lock = threading.Lock()
 
     def get(self, tree: str, maker: ChildGit) -> Start:
         with self._lock:
-            if tree not in self._made:
-                self._made[tree] = maker.make_start(tree)
-            return self._made[tree]
+            if (key := (tree, maker.has_history)) not in self._made:
+                self._made[key] = maker.make_start(tree)
+            return self._made[key]

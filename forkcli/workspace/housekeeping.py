@@ -85,7 +85,7 @@ def trim(projects: Path, *, most: int = MOST_IDLE) -> None:
             with lock:
                 for layer in folder.glob("[0-9]*"):
                     remove(layer)
-    for objects in projects.glob("*/start-objects"):
+    for objects in projects.glob("*/start-objects*"):
         with contextlib.ExitStack() as stack:
             slots = list(objects.parent.glob("copies/*"))
             locks = [stack.enter_context(lock) for lock in map(try_lock, slots) if lock]

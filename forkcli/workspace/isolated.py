@@ -104,7 +104,11 @@ class IsolatedCopy(Workspace):
         if not sandbox.remaps_paths:
             policy = replace(policy, folder=copy.files / project.subfolder)
         history = await in_thread(project.history_folders)
-        policy = replace(policy.including(copy.mounts(read_only=read_only), history), namespace=copy.namespace)
+        files, denied_history = await in_thread(project.hidden_from, policy, copy.files)
+        if sandbox.remaps_paths:  # the copy's own git lies in place of the user's
+            denied_history = [path for path in denied_history if not path.is_relative_to(self._root)]
+        policy = policy.including(copy.mounts(read_only=read_only), history)
+        policy = replace(policy, namespace=copy.namespace, hidden=(*files, *denied_history))
         done = await sandbox.run(invocation, policy)
         if copy.namespace and done.code and _NO_RENAME in done.output:
             return replace(done, output=f"{done.output.rstrip()}\n{_HOW_TO_RENAME}")

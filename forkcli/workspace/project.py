@@ -10,9 +10,12 @@ from pathlib import Path
 from typing import IO
 
 from forkcli import config
+from forkcli.path_patterns import PathPatterns
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import NoSnapshotsError, WorkspaceError
+from forkcli.sandbox.policy import Policy
 from forkcli.workspace.checkout import Checkout
+from forkcli.workspace.denied import DeniedFiles
 from forkcli.workspace.git import git, repository_top, split
 from forkcli.workspace.landing import STAGING, Landing
 from forkcli.workspace.modes import PrivateContents
@@ -55,8 +58,8 @@ def pattern_for(name: str) -> str:
 
 
 class Project:
-    def __init__(self, folder: Path, snapshots: Snapshots) -> None:
-        self.folder, self._snapshots = folder, snapshots
+    def __init__(self, folder: Path, snapshots: Snapshots, unreadable: PathPatterns | None = None) -> None:
+        self.folder, self._snapshots, self._unreadable = folder, snapshots, unreadable or PathPatterns()
         self._left_out: list[str] = []  # nested repositories and very large files
         self._lock: IO[bytes] | None = None
 
@@ -82,6 +85,18 @@ class Project:
     def shared_git_folder(self) -> Path:
         """Where the objects are, which in a worktree is elsewhere."""
         return (self.root / self.ask("rev-parse", "--git-common-dir").strip()).resolve()
+
+    @cached_property
+    def denied(self) -> DeniedFiles:
+        return DeniedFiles(self._unreadable, self.root, self.git_folder, self._snapshots)
+
+    @cached_property
+    def git_settings_files(self) -> list[Path]:
+        """The user's own, without which `git status` would answer differently in a sandbox."""
+        origins = split(self.ask("config", "--includes", "--show-origin", "--name-only", "--list", "-z"))[::2]
+        names = [origin.removeprefix("file:") for origin in origins if origin.startswith("file:/")]
+        names += (self.ask("config", "--path", f"core.{key}").strip() for key in ("excludesFile", "attributesFile"))
+        return [Path(name) for name in dict.fromkeys(names) if name.startswith("/") and Path(name).is_file()]
 
     @cached_property
     def state(self) -> Path:
@@ -127,6 +142,8 @@ class Project:
         checkout.exclude(self.excludes)
         if self.git_folder and not (state / "index").exists():
             share_objects(self.shared_git_folder / "objects", self._indexed_blobs, self._snapshots.path / "objects")
+        if self.denied:  # an earlier run may have lacked the rule
+            checkout.drop(self.denied.among(split(checkout.git("ls-files", "-z"))))
         return checkout
 
     def _indexed_blobs(self) -> list[str]:
@@ -144,6 +161,14 @@ class Project:
         """Where git's objects are. In a worktree or a submodule that is outside the project."""
         return [self.shared_git_folder, *_alternates(self.shared_git_folder / "objects")] if self.git_folder else []
 
+    def hidden_from(self, policy: Policy, copy: Path | None = None) -> tuple[list[Path], list[Path]]:
+        """The denied files that a confined command must not see, and the parts of git's history that hold some."""
+        files = self.denied.on_disk(copy) if policy.hides_files else []
+        if not (policy.hides_history and self.denied.in_history()):
+            return files, []
+        own, *borrowed = self.history_folders()
+        return files, [path.resolve() for path in (own / "objects", own / "modules", own / "lfs", *borrowed)]
+
     def git_branch(self) -> str:
         """Empty outside a repository."""
         if self.git_folder is None:
@@ -156,14 +181,15 @@ class Project:
     def move(self, old: str, new: str) -> str:
         remarks = self.landing.run(old, new, keep=self.subfolder)
         with contextlib.suppress(WorkspaceError):  # the files are in, and the next snapshot finds them anyway
-            self.checkout.note_landed(self._snapshots.changes(old, new))
+            self.checkout.note_landed(changes := self._snapshots.changes(old, new))
+            self.checkout.drop(self.denied.among(change.path for change in changes))
         return remarks
 
     @cached_property
     def _forced(self) -> list[str]:
         """What the user tracks counts, even where a rule would ignore it."""
         tracked = self.git_folder and self.ask("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
-        return [name for name in split(tracked or "") if (self.root / name).is_file()]
+        return [name for name in self.denied.without(split(tracked or "")) if (self.root / name).is_file()]
 
     def ask(self, *arguments: str) -> str:
         """Read something from the user's repository; empty if git has no answer."""
@@ -187,7 +213,7 @@ class Project:
         ours = (config.data_folder(), config.settings_folder())
         return [
             name.rstrip("/")
-            for name in dict.fromkeys([*ignored, *self._left_out, *self.checkout.left_out])
+            for name in self.denied.without(list(dict.fromkeys([*ignored, *self._left_out, *self.checkout.left_out])))
             if self.root / name not in ours
         ]
 
@@ -210,7 +236,7 @@ class Project:
 
     def _new_files(self) -> list[str]:
         try:
-            names = self.checkout.untracked(_LISTING_SECONDS)
+            names = self.denied.without(self.checkout.untracked(_LISTING_SECONDS))
         except subprocess.TimeoutExpired:
             raise NoSnapshotsError(f"{self.root} has too many files to list in {_LISTING_SECONDS} seconds.") from None
         if len(names) > MOST_FILES:

@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from forkcli.sandbox.choice import best_sandbox
@@ -17,6 +18,7 @@ from forkcli.workspace.snapshots import Snapshots
 from forkcli.workspace.workspace import Place, Workspace
 
 _SNAPSHOTS_BETWEEN_TIDYINGS = 100
+_NO_HISTORY = "[git's history is hidden, as it holds a denied file. `git status` and `git log` work on their own.]"
 
 
 class UserFolder(Workspace):
@@ -54,5 +56,13 @@ class UserFolder(Workspace):
     async def run(self, invocation: Invocation, policy: Policy, *, read_only: bool) -> Completed:
         if not read_only:
             return await invocation.run(policy.folder)
-        files, history = Mount(self._project.root, self._project.root), await in_thread(self._project.history_folders)
-        return await best_sandbox().run(invocation, policy.including([files], history))
+        project = self._project
+        readable = await in_thread(project.history_folders)
+        if policy.shows_git_settings:
+            readable += await in_thread(lambda: project.git_settings_files)
+        files, history = await in_thread(project.hidden_from, policy)
+        policy = replace(policy.including([Mount(project.root, project.root)], readable), hidden=(*files, *history))
+        done = await best_sandbox().run(invocation, policy)
+        if history and "fatal:" in done.output:
+            return replace(done, output=f"{done.output.rstrip()}\n{_NO_HISTORY}")
+        return done

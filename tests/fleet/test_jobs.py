@@ -162,3 +162,19 @@ def test_a_detached_job_is_listed_fetched_cancelled_resumed_and_deleted(desk, fl
     assert fleet.cli("jobs", "rm", job).code == 0
     for table in ("forkagent.records", "forkagent.histories", "forkagent_dbos.workflow_status"):
         assert fleet.sql(f"SELECT * FROM {table}") == []
+
+
+def test_the_deny_rules_of_the_submitter_and_of_the_worker_both_hold(desk, fleet):
+    calls = [("bash", {"command": line}) for line in ("ls -A", "rm a.txt", "mv a.txt b.txt")]
+    desk.script(item=[Reply(calls=[*calls, ("write_file", {"path": ".env", "content": ""})])])
+    desk.write({"a.txt": "", ".env": "FAKE"})
+    fleet.workers(["--yes", "--deny", "bash(rm *)", "--deny", "Read(*.key)"])
+
+    flags = "--workspace", "isolated", "--deny", "Bash(mv:*)", "--deny", "Read(./.env)"
+    assert fleet.map("TASK-item-{item}", 1, *flags).code == 0
+    listed, *refused = desk.of("TASK-item")[1].results
+    assert listed.split() == [".git", "a.txt"] and all("deny rule" in each for each in refused)
+
+    desk.write({"b.key": "FAKE"})
+    [row] = rows_of(fleet.map("TASK-other-{item}", 1, *flags).out)
+    assert row["status"] == "failed" and "may not read b.key" in row["message"]

@@ -1,29 +1,67 @@
-"""The questions that come before the REPL, each asked once: whether to trust a folder, and which model to use."""
+"""The questions that come before the REPL, each asked once: which settings to trust, and which model to use."""
 
 import asyncio
+import codecs
 import signal
 
 from forkcli import config
 from forkcli.frontends.headless.output import say
-from forkcli.protocol.errors import BadInputError
+from forkcli.frontends.terminal.screen.text import verbatim
+from forkcli.project.settings import settings_files
+from forkcli.project.settings_file import SettingsFile
+from forkcli.protocol.errors import BadInputError, ToolError
 from forkcli.providers import local
 from forkcli.providers.routes import Routes
 from forkcli.runtime import Options, trust
 from forkcli.runtime.options import choice_file, settled_model
+from forkcli.tools import saving
 
 _SHOWN_BYTES = 4000
 
 
 def ask_about_trust(options: Options) -> None:
     folder = options.folder.resolve()
-    if options.yes or trust.is_trusted(folder):
+    files = settings_files(folder)
+    _offer_claude_settings([file for file in files if file.owner == "claude" and file.grants])
+    waiting = [file for file in files if file.owner == "project" and file.grants and not trust.trusts(folder, file)]
+    servers = [] if trust.is_trusted(folder) else trust.server_files(folder)
+    if options.yes or not (waiting or servers):
         return
     say("This folder has settings that can start programs and approve tool calls:")
-    for path in trust.guarded_files(folder):
+    for path in servers:
         text = " ".join(path.read_text("utf-8-sig", "replace").split())
-        say(f"\n{path}\n  {text[:_SHOWN_BYTES]}{' … and more' * (len(text) > _SHOWN_BYTES)}")
+        say(f"\n{path}\n  {text[:_SHOWN_BYTES]}{' … and more' if len(text) > _SHOWN_BYTES else ''}")
+    for file in waiting:
+        _show_grants(file)
     if ask("\nTrust them? [y/N] ").lower() in ("y", "yes"):
-        trust.grant(folder)
+        trust.grant(folder, waiting)
+
+
+def _show_grants(file: SettingsFile) -> None:
+    """In full, since a yes covers all of it. The hooks come last, where a long list of rules cannot push them off."""
+    say(f"\n{file.path}")
+    if file.allow:
+        say(f"  allow {verbatim(', '.join(rule.text for rule in file.allow))}")
+    for text in file.grants:
+        if not text.startswith("allow "):
+            say(f"  {verbatim(text)}")
+
+
+def _offer_claude_settings(files: list[SettingsFile]) -> None:
+    if not files or config.load_config().use_claude_settings is not None:
+        return
+    say("Your settings for Claude Code have allow rules or hooks. Their deny rules apply in any case.")
+    _show_grants(files[0])
+    agreed = ask("\nUse these too, in every folder and in scripts? [y/N] ").lower() in ("y", "yes")
+    line = f"use_claude_settings = {'true' if agreed else 'false'}"
+    path = (config.settings_folder() / "config.toml").resolve()
+    try:
+        before = path.read_bytes() if path.exists() else None
+        # At the top, since a later line would belong to the last table.
+        saving.save(path, f"{line}\n".encode() + (before or b"").removeprefix(codecs.BOM_UTF8), before)
+        say(f"{path} now says `{line}`.\n")
+    except (OSError, ToolError) as error:
+        say(f"That could not be saved ({error}). Put `{line}` at the top of {path}.\n")
 
 
 def ask_for_model(options: Options) -> None:

@@ -28,6 +28,10 @@ Effort = Literal["low", "medium", "high", "xhigh", "max"]  # config has it too, 
 Mode = Literal["ask", "edits", "accept-edits", "plan", "yes"]
 Workspace = Annotated[Literal["shared", "read-only", "isolated"] | None, Option(help="Whose files each one works in.")]
 Check = Annotated[str | None, Option(metavar="COMMAND", help="A command that must pass when each one ends.")]
+Deny = Annotated[
+    list[str] | None,
+    Option(metavar="RULE", help="Refuse calls such as 'read_file(.env)', even with --yes. Repeatable."),
+]
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,7 @@ class ModelFlags:
     allow: Annotated[
         list[str] | None, Option(metavar="RULE", help="Allow calls such as 'bash(pytest *)'. Repeatable.")
     ] = None
+    deny: Deny = None
     budget: Annotated[float | None, Option(metavar="USD", min=0, help="The most that a prompt may cost (25).")] = None
     max_depth: Annotated[int | None, Option(metavar="N", min=0, help="How deep forks may nest (3).")] = None
     max_agents: Annotated[int | None, Option(metavar="N", min=0, help="Children (200; 10,000 in a map).")] = None

@@ -30,6 +30,7 @@ def options_from(flags: ModelFlags, *, can_ask: bool = False, attended: bool = F
         yes=flags.yes,
         mode="edits" if flags.mode == "accept-edits" else flags.mode,
         allow=tuple(flags.allow or ()),
+        deny=tuple(flags.deny or ()),
         limits={name: getattr(flags, name) for name in _LIMITS if getattr(flags, name) is not None},
         can_ask=can_ask,
         attended=attended,

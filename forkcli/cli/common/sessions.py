@@ -41,8 +41,11 @@ def this_machine() -> "Iterator[Machine]":
     """For a command that works on the files, and starts no agent."""
     from forkcli.approval.queue import Approvals
     from forkcli.machine import Machine
+    from forkcli.project import settings
 
-    machine = Machine(Path.cwd().resolve(), Approvals("ask", [], can_ask=False))
+    folder = Path.cwd().resolve()
+    restrictions = settings.restrictions_in(settings.settings_files(folder))
+    machine = Machine(folder, Approvals("ask", [], restrictions, can_ask=False))
     machine.original.notify = say
     with contextlib.closing(machine.project):
         yield machine

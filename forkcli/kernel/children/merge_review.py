@@ -56,11 +56,15 @@ class MergeReview:
 
     async def choose(self, parent: Agent, offers: list[Offer], rejections: dict[Agent, Rejection]) -> list[Offer]:
         """The offers that may land, each cut down to what was approved. The others are added to `rejections`."""
+        offers = [offer for offer in offers if not await self._is_denied(offer, offer.patch, rejections)]
         if parent.owner.start.tree:  # the user is asked when that copy is merged
             return offers
         approvals, branch = self._machine.approvals, await in_thread(self._machine.project.git_branch)
         switched = {each.child: wording.branch_switch(each.child.git_branch, branch) for each in offers}
-        if approvals.mode == "yes" and not any(switched.values()):
+        restricted = any(
+            rule.paths or rule.is_for("merge") for rule in (*approvals.restrictions.deny, *approvals.restrictions.ask)
+        )
+        if approvals.mode == "yes" and not any(switched.values()) and not restricted:
             return offers
         workspace, ours = self._workspaces.of(parent), await self._workspaces.current(parent)
         free, asked, proposals = list[Offer](), list[Offer](), list[Proposal]()
@@ -72,6 +76,8 @@ class MergeReview:
                 rejections[offer.child] = Rejection.of_conflict(result)
                 files = await workspace.changed(offer.patch.base, offer.patch.tree)
                 proposals.append(_proposal(offer, files, conflicts=tuple(map(clean, result.conflicts))))
+            elif await self._is_denied(offer, shown.patch, rejections):  # its change followed a rename
+                continue
             elif paths and (switched[offer.child] or not approvals.is_allowed(self._request(parent, paths))):
                 asked.append(shown)
             else:
@@ -95,6 +101,17 @@ class MergeReview:
                     rejections[offer.child] = Rejection.of_conflict(result)
         return chosen
 
+    async def denial(self, patch: Patch) -> str:
+        """Why a deny rule keeps it from landing, or nothing."""
+        restrictions = self._machine.approvals.restrictions
+        paths = await in_thread(self._snapshots.changed, patch.base, patch.tree) if restrictions.deny else ()
+        return await in_thread(restrictions.denying, "merge", self._names(paths)) if paths else ""
+
+    async def _is_denied(self, offer: Offer, patch: Patch, rejections: dict[Agent, Rejection]) -> bool:
+        if why := await self.denial(patch):
+            rejections[offer.child] = Rejection(f"Denied: {why}, so none of its changes was merged.")
+        return bool(why)
+
     async def _ask(
         self, parent: Agent, ours: str, free: list[Offer], asked: list[Offer], blocked: list[Proposal], warning: str
     ) -> frozenset[str]:
@@ -115,8 +132,11 @@ class MergeReview:
         )
         return await self._machine.approvals.require(replace(request, offers=()) if warning else request)
 
+    def _names(self, paths: Sequence[str]) -> tuple[str, ...]:
+        return tuple(rules.name_of(self._machine.project.root / path, self._machine.folder) for path in paths)
+
     def _request(self, parent: Agent, paths: Sequence[str]) -> Request:
-        names = tuple(rules.name_of(self._machine.project.root / path, self._machine.folder) for path in paths)
+        names = self._names(paths)
         routine = all(map(rules.is_routine, names))
         offers = ("edit_file",) if routine else ()
         return Request(parent, "merge", names or ("**",), "", is_diff=True, offers=offers, routine=routine)

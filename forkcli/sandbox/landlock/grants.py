@@ -40,10 +40,14 @@ def grants(policy: Policy) -> Grants:
             decided[layer.target] = Access.WRITE if layer.writable else Access.READ
         else:
             decided[layer.target] = _hidden(layer)
-    for cover in layers(policy) if moved else ():  # what is hidden in the project is hidden in its copy
+    for cover in (
+        layers(policy) if moved else ()
+    ):  # what is hidden in the project is hidden in its copy, which has its own git
         for mount in moved:
-            if isinstance(cover, Cover) and mount.target in cover.target.parents:
-                decided[_real(mount.source) / cover.target.relative_to(mount.target)] = _hidden(cover)
+            if isinstance(cover, Cover) and mount.target in cover.target.parents and ".git" not in cover.target.parts:
+                in_copy = _real(mount.source) / cover.target.relative_to(mount.target)
+                if _real(in_copy) == in_copy:  # else it lies in a borrowed folder, and is hidden there
+                    decided[in_copy] = _hidden(cover)
     decided[Path("/dev")] = Access.NONE  # it has the user's terminals and shared memory
     least_inside: dict[Path, Access] = {}
     for path, access in decided.items():
@@ -64,7 +68,7 @@ def grants(policy: Policy) -> Grants:
 
 
 def _hidden(cover: Cover) -> Access:
-    return Access.NONE if cover.folder else Access.LIST
+    return Access.NONE if cover.folder and not cover.denied else Access.LIST
 
 
 def _real(path: Path) -> Path:

@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Iterable, Mapping
-from typing import Literal
+from typing import Literal, cast
 
 from prompt_toolkit.filters import Condition
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
@@ -18,7 +18,13 @@ from forkcli.protocol.operations import Answer
 from forkcli.protocol.records import MAIN
 
 QUIET_SECONDS = 0.6  # a question must be in view, with no key pressed, for this long
-_LABELS = {"yes": "Yes", "always": "Always allow", "no": "No", "why": "No, and say why"}
+_LABELS = {
+    "yes": "Yes",
+    "always": "Always allow",
+    "save": "Always, in this project",
+    "no": "No",
+    "why": "No, and say why",
+}
 
 
 class Questions:
@@ -130,7 +136,7 @@ class Questions:
 
             return handle
 
-        for key in ("enter", "y", "n", "1", "2", "3", "4"):
+        for key in ("enter", "y", "n", "1", "2", "3", "4", "5"):
             bindings.add(key, filter=armed)(pick)
         for key, step in (("left", -1), ("up", -1), ("right", 1), ("down", 1)):
             bindings.add(key, filter=armed)(move(step))
@@ -152,7 +158,13 @@ class Questions:
 
     def _choices(self) -> list[str]:
         always = self._shown is not None and bool(self._shown.offers)
-        return ["yes", *(["always"] if always else []), "no", *(["why"] if self._explain else [])]
+        return [
+            "yes",
+            *(["always"] if always else []),
+            "no",
+            *(["why"] if self._explain else []),
+            *(["save"] if always else []),
+        ]
 
     def _answer(self, choice: str) -> None:
         assert self._shown
@@ -162,9 +174,7 @@ class Questions:
         else:
             taken = tuple(self._checklist.taken) if self._checklist else None
             self._answered = self._shown.id
-            answer: Literal["yes", "always", "no"] = (
-                "yes" if choice == "yes" else "always" if choice == "always" else "no"
-            )
+            answer = cast('Literal["yes", "always", "save", "no"]', choice)
             self._send(Answer(self._shown.id, answer, taken=taken))
 
     def _title(self, question: QuestionAsked, width: int) -> list[Text]:

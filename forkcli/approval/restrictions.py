@@ -1,0 +1,95 @@
+"""Deny and ask rules. They only take rights away, so they need no trust, and they come before modes and allow rules."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from forkcli.approval import command_scan, reading
+from forkcli.approval.rules import EDIT_TOOLS, READ_TOOLS, Rule
+from forkcli.path_patterns import PathPatterns
+from forkcli.protocol.errors import DeniedError
+
+_MOST_FOLDERS = 16
+
+
+class Restrictions:
+    def __init__(self, deny: Iterable[Rule] = (), ask: Iterable[Rule] = ()) -> None:
+        self.deny, self.ask = tuple(deny), tuple(ask)
+        self.unreadable = _read_paths(self.deny)
+        self.unsearchable = _read_paths([*self.deny, *self.ask])  # a search cannot ask about each file
+
+    def __bool__(self) -> bool:
+        return bool(self.deny or self.ask)
+
+    @property
+    def limits_reading(self) -> bool:
+        return any(rule.is_for("read_file") for rule in (*self.deny, *self.ask))
+
+    @property
+    def only_hides(self) -> bool:
+        """Whether a sandbox that hides `unreadable` keeps every rule about reading."""
+        wider = [*self.ask, *(rule for rule in self.deny if rule.paths is None)]
+        return not any(rule.is_for("read_file") for rule in wider)
+
+    def denying(self, tool: str, subjects: Sequence[str] = ()) -> str:
+        """Why the call is denied, or nothing. A file that may not be read is in no snapshot, so may not change."""
+        found = _first_match(self.deny, tool, subjects)
+        if not found and tool in EDIT_TOOLS:
+            found = _first_match([rule for rule in self.deny if rule.paths], "read_file", subjects)
+        return f"{found[1]} falls under the deny rule {found[0].text}" if found else ""
+
+    def enforce(self, tool: str, subjects: Sequence[str] = ()) -> None:
+        if why := self.denying(tool, subjects):
+            raise DeniedError(f"Denied: {why}. Do not look for a way around it.")
+
+    def asking(self, tool: str, subjects: Sequence[str] = ()) -> str:
+        """Why the user must be asked whatever the mode, or nothing."""
+        found = _first_match(self.ask, tool, subjects)
+        return f"The ask rule {found[0].text} covers this." if found else ""
+
+
+def _read_paths(rules: Iterable[Rule]) -> PathPatterns:
+    return PathPatterns(
+        pattern for rule in rules if rule.paths and rule.tools == READ_TOOLS for pattern in rule.paths.patterns
+    )
+
+
+def _first_match(rules: Sequence[Rule], tool: str, subjects: Sequence[str]) -> tuple[Rule, str] | None:
+    """A rule, and what it matched."""
+    if bare := next((rule for rule in rules if rule.covers(tool, None)), None):
+        return bare, tool
+    if tool == "bash":
+        return next((match for line in subjects if rules for match in _matches_in_line(rules, line)), None)
+    if tool == "web_fetch":
+        subjects = [host.lower().rstrip(".") for host in subjects]
+    return next(((rule, subject) for rule in rules for subject in subjects if rule.covers(tool, subject)), None)
+
+
+def _matches_in_line(rules: Sequence[Rule], line: str) -> Iterator[tuple[Rule, str]]:
+    found = command_scan.scan(line)
+    commands = [" ".join(words) for words in found.commands]
+    read = [word for words in found.commands if words[0] in reading.PRINTERS for word in _files_read_by(words)]
+    written = [word for words in found.commands if words[0] == "tee" for word in words[1:]]
+    moves = [words[1] for words in found.commands if words[0] == "cd" and words[1:]][:_MOST_FOLDERS]
+    for rule in rules:
+        if rule.paths is None:
+            # The scan drops quotes and splits at operators, so a pattern that has any is tried on the line too.
+            whole = [" ".join(line.split())] if set("".join(rule.patterns)) & set("|&;<>()'\"`") else []
+            yield from ((rule, f"`{text[:200]}`") for text in [*commands, *whole] if rule.covers("bash", text))
+            continue
+        names = [*written, *found.outputs, *([*read, *found.inputs] if rule.tools == READ_TOOLS else [])]
+        folders = [rule.folder, *(_path(rule.folder, move) for move in moves)]
+        for name in names:
+            paths = [_path(folder, name) for folder in folders if "\0" not in f"{folder}{name}"]
+            if any(rule.paths.covers(path) or rule.paths.covers(os.path.realpath(path)) for path in paths):
+                yield rule, name
+
+
+def _files_read_by(words: list[str]) -> list[str]:
+    """The first word of a search or a `sed` is its pattern."""
+    operands = [word for word in words[1:] if not word.startswith("-")]
+    return operands[1:] if words[0].endswith(("grep", "rg", "sed")) else operands
+
+
+def _path(folder: Path, name: str) -> Path:
+    return Path.home() / name[2:] if name.startswith("~/") else folder / name
