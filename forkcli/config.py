@@ -21,6 +21,7 @@ PROJECT_FOLDER = ".forkagent"
 
 T = TypeVar("T")
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
+Notify = Literal["auto", "bell", "off"]
 IsolationKind = Literal["overlay", "clone", "copy"]
 Positive = Annotated[int, Meta(ge=1)]
 MOST_DOLLARS = 1_000_000_000  # a bound also keeps out inf and nan
@@ -80,6 +81,7 @@ class Config(ConfigSection, frozen=True):
     mode: Mode = "ask"
     workspace: WorkspaceKind = "shared"
     isolation: IsolationKind = "overlay"  # the best kind to try
+    notify: Notify = "auto"
     allow: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
     ask: tuple[str, ...] = ()

@@ -6,6 +6,7 @@ from pathlib import Path
 from forkcli import config
 from forkcli.approval.queue import Approvals
 from forkcli.hooks.definitions import Hook
+from forkcli.project.notes import Notes
 from forkcli.sandbox import environment
 from forkcli.workspace.isolated import IsolatedCopy
 from forkcli.workspace.pool import Pool
@@ -25,6 +26,7 @@ class Machine:
         environment.guard_keys(secrets)
         self.environment = environment.for_commands()
         self.sandbox = config.load_config().sandbox
+        self.notes = Notes(folder, approvals.restrictions)
         self.snapshots = snapshot_store()
         self.project = Project(folder, self.snapshots, approvals.restrictions.unreadable)
         self.original = UserFolder(self.project, self.snapshots)

@@ -60,8 +60,10 @@ def under_ruling(ruling: Ruling) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class _Answer:
+class Decision:
     refusal: str = ""
+    always: bool = False
+    edited: str = ""
     taken: frozenset[str] | None = None  # None is the proposals that were suggested
 
 
@@ -69,7 +71,7 @@ class _Answer:
 class Question:
     """The requests that one answer settles. Once it is first in the queue it never gains a subject."""
 
-    waiting: dict[asyncio.Future[_Answer], Request] = field(default_factory=dict)
+    waiting: dict[asyncio.Future[Decision], Request] = field(default_factory=dict)
     id: int = field(default_factory=_QUESTION_IDS.__next__)
 
     @property
@@ -170,15 +172,18 @@ class Approvals:
             return suggested
         if refusal := self._refusal(request):
             raise DeniedError(refusal)
-        answer: asyncio.Future[_Answer] = asyncio.get_running_loop().create_future()
+        if (given := await self.ask(request)).refusal:
+            raise DeniedError(given.refusal)
+        ruling.asks = ""
+        return suggested if given.taken is None else given.taken
+
+    async def ask(self, request: Request) -> Decision:
+        answer: asyncio.Future[Decision] = asyncio.get_running_loop().create_future()
         question = self._question_for(request)
         question.waiting[answer] = request
         self._changed()
         try:
-            if (given := await answer).refusal:
-                raise DeniedError(given.refusal)
-            ruling.asks = ""
-            return suggested if given.taken is None else given.taken
+            return await answer
         finally:
             if answer.cancelled():
                 self._review()
@@ -189,6 +194,7 @@ class Approvals:
         choice: Literal["yes", "always", "save", "no"],
         reason: str = "",
         taken: Iterable[str] | None = None,
+        edited: str = "",
     ) -> tuple[str, ...]:
         """Returns the allow rules that it added."""
         if not (question := next((each for each in self.pending if each.id == number), None)):  # withdrawn meanwhile
@@ -200,7 +206,9 @@ class Approvals:
             if request.lasting and not refusal:
                 self.grant(request.tool, request.subjects)
             if not answer.done():
-                answer.set_result(_Answer(refusal, None if taken is None else frozenset(taken)))
+                answer.set_result(
+                    Decision(refusal, choice == "always", edited, None if taken is None else frozenset(taken))
+                )
         self._review()
         return added
 
@@ -244,9 +252,9 @@ class Approvals:
             for question in list(queue):
                 for answer, request in question.waiting.items():
                     if not answer.done() and self.is_allowed(request):
-                        answer.set_result(_Answer())
+                        answer.set_result(Decision())
                     elif not answer.done() and (refusal := self._refusal(request)):
-                        answer.set_result(_Answer(refusal))
+                        answer.set_result(Decision(refusal))
                 if waiting := {answer: each for answer, each in question.waiting.items() if not answer.done()}:
                     question.waiting = waiting
                 else:

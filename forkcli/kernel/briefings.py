@@ -4,10 +4,13 @@ from typing import TypedDict
 
 from forkcli.approval.queue import Approvals
 from forkcli.kernel.commands import Commands
+from forkcli.project.notes import Notes
 from forkcli.protocol import wording
 from forkcli.protocol.agent import Agent
+from forkcli.protocol.blocks import clean
+from forkcli.protocol.events import PLAN_TOOL
 from forkcli.protocol.records import ForkOptions
-from forkcli.protocol.session import Session
+from forkcli.store.journal import Journal
 
 _MODES = {
     "ask": "edits, merges and commands need the user's approval",
@@ -28,11 +31,13 @@ class Briefing(TypedDict, total=False):
 
     situation: str
     news: str
+    notes: tuple[str, ...]
 
 
 class Briefings:
-    def __init__(self, session: Session, approvals: Approvals, commands: Commands) -> None:
-        self._session, self._approvals, self._commands = session, approvals, commands
+    def __init__(self, journal: Journal, approvals: Approvals, commands: Commands, notes: Notes) -> None:
+        self._session, self._approvals, self._commands = journal.session, approvals, commands
+        self._notes, self._warn = notes, journal.warn
         self._waiting: dict[str, list[str]] = {}  # by agent
 
     def add(self, agent: Agent, news: str) -> None:
@@ -47,7 +52,14 @@ class Briefings:
         # A child's task tells it of its own workspace, so it needs to hear only of a change of mode.
         known = not agent.situation or situation in agent.situation if agent.parent else situation == agent.situation
         ended = self._commands.newly_ended(agent)
+        touched = [name for end in agent.ended_calls.values() for name in (*end.seen, *end.changed)]
+        notes = self._notes.for_files(touched, agent.notes, self._warn) if touched else []
+        if notes:
+            ended.append(
+                clean("\n\n".join(["The project has notes for the files that you touched.", *map(str, notes)]))
+            )
         return {
+            "notes": tuple(clean(str(note.path)) for note in notes),
             "situation": "" if known else situation,
             "news": "\n".join(filter(None, [*news, *self._waiting.pop(agent.id, ()), *ended])),
         }
@@ -58,6 +70,12 @@ class Briefings:
         if mode != "yes" and not self._approvals.can_ask:
             said.append("Nobody can be asked, so what needs approval is denied unless a rule allows it.")
         if agent.parent is None:
+            if (
+                mode == "plan"
+                and self._approvals.can_ask
+                and any(t.get("name") == PLAN_TOOL for t in agent.setup.tools)
+            ):
+                said.append(f"When you have a plan for a change, call {PLAN_TOOL}.")
             if self._session.header.source or terms.workspace != "shared":
                 said.append(_WORKSPACES[terms.workspace])
             if terms.check:

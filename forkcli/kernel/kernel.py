@@ -59,7 +59,7 @@ class Kernel:
         self.caller = caller = ModelCaller(journal, routes, budget or Budget(session, limits), table)
         self.workspaces = Workspaces(journal, machine)
         self.commands = Commands(journal, machine, self.workspaces, self.output_files)
-        self.briefings = Briefings(session, machine.approvals, self.commands)
+        self.briefings = Briefings(journal, machine.approvals, self.commands, machine.notes)
         self.hooks = hooks = Hooks(journal, machine, self.workspaces, self.commands, self.briefings, self.output_files)
         self.compactor = Compactor(journal, routes, histories, caller, hooks)
         self.completion = completion = ChildCompletion(

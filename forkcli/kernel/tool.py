@@ -12,6 +12,7 @@ from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import Block, Json
 from forkcli.protocol.errors import ToolError
 from forkcli.protocol.limits import check_nesting
+from forkcli.protocol.records import TodoItem
 
 _KINDS_OF = {list: {"array"}, dict: {"object"}, bool: {"boolean"}, int: {"integer", "number"}, float: {"number"}}
 
@@ -40,6 +41,7 @@ class Result:
     diff: str = ""
     seen: dict[str, str] = field(default_factory=dict)
     changed: tuple[str, ...] = ()
+    todo: tuple[TodoItem, ...] | None = None
 
 
 class Arguments(msgspec.Struct, forbid_unknown_fields=True):
@@ -75,10 +77,8 @@ class Tool:
     def _schema(self) -> Json:
         _, parts = msgspec.json.schema_components([self.arguments], ref_template="#/$defs/{name}")
         whole = parts.pop(self.arguments.__name__)
-        properties = {name: _plain(schema) for name, schema in whole["properties"].items()}
-        return {"type": "object", "properties": properties, "required": whole["required"]} | (
-            {"$defs": parts} if parts else {}
-        )
+        properties = {name: _plain(schema, parts) for name, schema in whole["properties"].items()}
+        return {"type": "object", "properties": properties, "required": whole["required"]}
 
 
 def _unquoted(given: Json, schema: Json) -> Json:
@@ -106,9 +106,13 @@ def _kinds(schema: object, root: Json) -> set[str]:
     return {kind for each in schema.get("anyOf") or schema.get("oneOf") or [None] for kind in _kinds(each, root)}
 
 
-def _plain(schema: Json) -> Json:
+def _plain(schema: Json, parts: Json) -> Json:
     """Without null, which only costs tokens, and without patterns, most of which llama.cpp's server refuses."""
+    if "$ref" in schema:  # not every server follows a reference
+        schema = {key: value for key, value in parts[schema["$ref"].rpartition("/")[2]].items() if key != "title"}
+        return schema | {"properties": {name: _plain(each, parts) for name, each in schema["properties"].items()}}
+    schema |= {"type": "string"} if "enum" in schema else {}
     schema = {key: value for key, value in schema.items() if key != "pattern" and (key != "default" or value)}
-    schema |= {"items": _plain(schema["items"])} if "items" in schema else {}
+    schema |= {"items": _plain(schema["items"], parts)} if "items" in schema else {}
     choices = [choice for choice in schema.pop("anyOf", []) if choice != {"type": "null"}]
     return schema | (choices[0] if len(choices) == 1 else {"anyOf": choices} if choices else {})

@@ -146,6 +146,7 @@ class ToolRunner:
                 diff=result.diff,
                 seen=result.seen,
                 changed=result.changed,
+                todo=result.todo,
             )
         )
 

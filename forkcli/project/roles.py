@@ -1,18 +1,27 @@
-"""Role files: instructions, and the tools that an agent in that role may use."""
+"""Role files: instructions, and the tools that an agent in that role may use. Claude Code's agents are roles too."""
 
 import difflib
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from forkcli import config
-from forkcli.project import front_matter
+from forkcli.project import front_matter, places
 from forkcli.protocol import templates
 from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.records import Role
 
 _KEYS = ("description", "tools", "model", "workspace", "name")
+_CLAUDE_KEYS = ("name", "description", "tools", "disallowedtools", "model")
+_EDITING = ("edit_file", "write_file", "merge")
+_CLAUDE_TOOLS = {
+    "read": ("read_file", "diff"), "grep": ("grep",), "glob": ("glob",), "ls": ("glob",), "edit": _EDITING,
+    "multiedit": _EDITING, "write": _EDITING, "bash": ("bash", "bash_output"), "webfetch": ("web_fetch",),
+    "websearch": ("web_search",), "todowrite": ("todo",),
+    **dict.fromkeys(("task", "agent"), ("fork", "map", "join", "kill", "send", "receive")),
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -23,25 +32,86 @@ class RoleFile:
     model: str
     instructions: str
     read_only: bool = False
+    has_variables: bool = True
+    unused: tuple[str, ...] = ()  # what its file asks for that does nothing here
 
     def filled(self, variables: Mapping[str, str]) -> Role:
         return Role(self.name, self.tools, templates.fill(self.instructions, variables), self.read_only)
 
     def unset(self, variables: Mapping[str, str]) -> list[str]:
-        return sorted(set(templates.fields_in(self.instructions)) - set(variables))
+        return sorted(set(templates.fields_in(self.instructions)) - set(variables)) if self.has_variables else []
 
 
 def role_paths(folder: Path) -> dict[str, Path]:
     """A project's role hides the user's of the same name, which hides a shipped one."""
-    places = (Path(__file__).parents[1], config.settings_folder(), folder / config.PROJECT_FOLDER)
-    files = (path for place in places for path in sorted((place / "roles").glob("*.[mM][dD]")))
-    return {path.stem.lower(): path for path in files}
+    users = [*places.users_claude("agents"), config.settings_folder() / "roles"]
+    projects = places.in_project(folder, ".claude/agents", f"{config.PROJECT_FOLDER}/roles")
+    found: dict[str, Path] = {}
+    for place in (Path(__file__).parents[1] / "roles", *users, *projects):
+        paths = places.markdown_below(place) if place.name == "agents" else sorted(place.glob("*.[mM][dD]"))
+        found |= {path.stem.lower(): path for path in paths if path.stem != "README"}
+    return found
+
+
+def load_roles(folder: Path, known_tools: Collection[str], warn: Callable[[str], None]) -> dict[str, RoleFile]:
+    found = {}
+    for path in role_paths(folder).values():
+        try:
+            role = _load(path, folder, known_tools)
+            found[role.name] = role
+        except BadInputError as error:
+            warn(str(error))
+    return dict(sorted(found.items()))
 
 
 def load_role(folder: Path, name: str, known_tools: Collection[str]) -> RoleFile:
-    paths = role_paths(folder)
-    if not (path := paths.get(name.lower().removesuffix(".md"))):
-        raise BadInputError(f"There is no role {name!r}. The roles: {', '.join(sorted(paths))}.")
+    """By its file's name, or by the `name` that one of Claude Code's agents gives itself."""
+    paths, wanted = role_paths(folder), name.lower().removesuffix(".md")
+    if wanted in paths:
+        return _load(paths[wanted], folder, known_tools)
+    if wanted not in (roles := load_roles(folder, known_tools, lambda _: None)):
+        raise BadInputError(f"There is no role {name!r}. The roles: {', '.join(roles)}.")
+    return roles[wanted]
+
+
+def _load(path: Path, folder: Path, known_tools: Collection[str]) -> RoleFile:
+    claudes = [*places.users_claude("agents"), *places.in_project(folder, ".claude/agents")]
+    return (_claude_agent if any(map(path.is_relative_to, claudes)) else _own_role)(path, folder, known_tools)
+
+
+def _claude_agent(path: Path, folder: Path, known_tools: Collection[str]) -> RoleFile:
+    """What has no meaning here is listed, not refused. No such part gives the role a right."""
+    document = front_matter.read(path, folder)
+    planning = document.text("permissionmode") == "plan"
+    unused = [key for key in document.values if key not in _CLAUDE_KEYS and not (planning and key == "permissionmode")]
+
+    def ours(key: str) -> set[str]:
+        found: set[str] = set()
+        for word in document.words(key):
+            name = word.partition("(")[0]
+            globs = _CLAUDE_TOOLS.get(name.lower(), (name, f"{name}__*"))
+            named = {tool for tool in known_tools if any(fnmatchcase(tool, glob) for glob in globs)}
+            if not named or (name != word and key == "tools"):  # a role cannot hold a tool to a pattern
+                unused.append(f"the tool {word}")
+            else:
+                found |= named
+        return found
+
+    allowed = ours("tools") if document.values.get("tools", [""]) != [""] else set(known_tools)
+    allowed -= ours("disallowedtools")
+    return RoleFile(
+        name="-".join(document.text("name").lower().split()) or path.stem.lower(),
+        description=document.text("description"),
+        tools=None if allowed >= set(known_tools) else tuple(sorted(allowed)),
+        model=document.text("model").removeprefix("inherit"),
+        instructions=document.body,
+        read_only=planning,
+        has_variables=False,
+        unused=tuple(unused),
+    )
+
+
+def _own_role(path: Path, folder: Path, known_tools: Collection[str]) -> RoleFile:
     document = front_matter.read(path, folder)
     for key in document.values:
         if key not in _KEYS:

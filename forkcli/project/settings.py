@@ -9,6 +9,7 @@ from pathlib import Path
 from forkcli import config
 from forkcli.approval.restrictions import Restrictions
 from forkcli.approval.rules import Rule
+from forkcli.project.places import from_the_top
 from forkcli.project.settings_file import SettingsFile, read_json, read_toml
 from forkcli.protocol.errors import BadInputError
 from forkcli.workspace.git import repository_top
@@ -24,7 +25,7 @@ def settings_files(folder: Path) -> list[SettingsFile]:
         files.append(read_json(path, "user", folder, top))
     if _exists(path := config.claude_folder() / "settings.json"):
         files.append(read_json(path, "claude", folder, top))
-    for place in (each for each in (*reversed(folder.parents), folder) if each.is_relative_to(top)):
+    for place in from_the_top(folder):
         for name in (".claude/settings.json", ".claude/settings.local.json", f"{config.PROJECT_FOLDER}/config.toml"):
             if _exists(path := place / name) and not any(path.samefile(each.path) for each in files):
                 files.append((read_json if path.suffix == ".json" else read_toml)(path, "project", folder, place))

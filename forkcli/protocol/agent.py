@@ -17,6 +17,7 @@ from forkcli.protocol.records import (
     Setup,
     State,
     Status,
+    TodoItem,
     ToolEnd,
     Usage,
     UserMap,
@@ -66,6 +67,8 @@ class Agent:
     ended_map: UserMap | None = None  # while the summary of that map is its latest message
     reworks: Counter[Cause] = field(default_factory=Counter)  # how often it was sent back
     situation: str = ""  # as it was last told, if that message is still in its sight
+    notes: frozenset[str] = frozenset()  # the subfolders' notes in its sight
+    todo: tuple[TodoItem, ...] = ()
     steered: tuple[str, ...] = ()  # what the user has told this child directly
     inherited_read_only: bool = False  # its parent was in a read-only role
     seen: ChainMap[str, str] = field(default_factory=ChainMap)  # a hash of each file as it last saw it

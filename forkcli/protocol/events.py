@@ -6,6 +6,7 @@ from typing import Literal
 from forkcli.protocol.records import Event, Mode, Usage, Value
 
 DeltaKind = Literal["text", "thinking", "call"]
+PLAN_TOOL = "present_plan"  # its question takes `yes` to ask before each edit, and `always` to allow edits
 
 
 class RequestSent(Event, frozen=True, kw_only=True, tag="request"):
@@ -99,6 +100,14 @@ class QuestionClosed(Event, frozen=True, kw_only=True, tag="question_closed"):
     id: int
 
 
+class PromptCommand(Value, frozen=True):
+    """A prompt kept in a file. A `Prompt` that starts with /NAME calls it."""
+
+    name: str
+    hint: str
+    description: str
+
+
 class SessionInfo(Event, frozen=True, kw_only=True, tag="info"):
     """What a front end shows that no record holds. It comes again whenever any of it changes."""
 
@@ -108,6 +117,7 @@ class SessionInfo(Event, frozen=True, kw_only=True, tag="info"):
     context_window: int
     mode: Mode
     models: tuple[str, ...]
+    commands: tuple[PromptCommand, ...] = ()
 
 
 # These matter only for the moment, so a subscriber that falls behind may miss them.

@@ -68,7 +68,7 @@ class Prompt(Operation[None], frozen=True):
     """Start a turn, or steer the running one at its next step."""
 
     text: str
-    attach: bool = True  # the files that it names with @
+    attach: bool = True  # it was typed: @ names a file, and a leading / a command
     piped: str = ""  # text that goes with it, in which nothing is a command or names a file
     check: str | None = None  # a command that must pass when the turn ends
     schema: Json | None = None  # the answer must be JSON that fits this
@@ -119,6 +119,7 @@ class Answer(Operation[None], frozen=True):
     choice: Literal["yes", "always", "save", "no"]  # `save` is `always`, kept for the project
     reason: str = ""
     taken: tuple[str, ...] | None = None  # of a merge's proposals; None is those that were suggested
+    edited: str = ""  # a plan, as the user has rewritten it
 
 
 class SetMode(Operation[None], frozen=True):

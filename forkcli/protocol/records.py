@@ -171,6 +171,7 @@ class Message(Event, frozen=True, kw_only=True, tag="message"):
     # The model gets these two as a last block of text. They are apart from `content`, which is what the user said.
     situation: str = ""  # the approval mode and the like, which hold until another is told
     news: str = ""
+    notes: tuple[str, ...] = ()  # the paths of the project's notes that `news` holds
 
     @property
     def role(self) -> Literal["user", "assistant"]:
@@ -183,6 +184,11 @@ class Message(Event, frozen=True, kw_only=True, tag="message"):
     @property
     def calls(self) -> list[Block]:
         return calls_in(self.content)
+
+
+class TodoItem(Struct, frozen=True):
+    content: str
+    status: Literal["pending", "in_progress", "completed"] = "pending"
 
 
 class ToolStart(Event, frozen=True, kw_only=True, tag="tool_start"):
@@ -201,6 +207,7 @@ class ToolEnd(Event, frozen=True, kw_only=True, tag="tool_end"):
     diff: str = ""  # of an edit, shown to the user but not to the model
     seen: dict[str, str] = {}  # the files that it read or wrote, each with a hash of its bytes
     changed: tuple[str, ...] = ()
+    todo: tuple[TodoItem, ...] | None = None  # the agent's to-do list from here on
 
 
 class Charge(Event, frozen=True, kw_only=True, tag="charge"):

@@ -202,6 +202,7 @@ class Session:
                 parent.seen = parent.seen.new_child() if parent.seen.maps[0] else parent.seen
                 agent.seen = parent.seen.parents.new_child()
                 agent.situation = parent.situation
+                agent.notes = parent.notes if start.keep_from is None else frozenset()
             agent.inherited_read_only = parent.in_read_only_role
             parent.children.append(agent)
             if not start.terms.rival:
@@ -229,6 +230,8 @@ class Session:
         self._move(agent, message)
         self._deliver(agent, message)
         agent.situation = "" if message.kind == "summary" else message.situation or agent.situation
+        if message.notes or message.kind == "summary":
+            agent.notes = agent.notes.union(message.notes) if message.notes else frozenset()
         if message.kind == "reply":
             agent.turns += 1
         elif message.kind == "prompt" and agent.parent is None:
@@ -264,6 +267,7 @@ class Session:
         agent.ended_calls[end.call] = end
         agent.seen.maps[0].update(end.seen)
         agent.changed.update(end.changed)
+        agent.todo = agent.todo if end.todo is None else end.todo
         self._deliver(agent, end)
         self._leave_barriers(agent)
 
@@ -327,7 +331,7 @@ class Session:
             self.file_changes[-1] = replace(last, restores=self.changes_before.get(rewind.head or 0, 0))
         self._move(agent, None if rewind.head is None else self.messages[rewind.head])
         agent.uncollected.clear()  # they belong to the branch that is left
-        agent.situation = ""
+        agent.situation, agent.notes, agent.todo = "", frozenset(), ()
 
     def _snapshot(self, snapshot: Snapshot) -> None:
         agent = self.agents[snapshot.agent]

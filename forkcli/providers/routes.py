@@ -68,6 +68,11 @@ class Routes:
         self._opened: list[Route] = []  # those whose engine has died too
         self._opening = asyncio.Lock()
 
+    def meant_by(self, name: str, current: str) -> str:
+        """A role may name a family of Claude, such as `haiku`. Beside any other model, that means the same model."""
+        newest = next((model for model in MODELS if model.startswith(f"claude-{name}-")), None)
+        return name if newest is None else newest if current.startswith("claude-") else ""
+
     def names(self) -> list[str]:
         servers = [name if endpoint.model else f"{name}:" for name, endpoint in self.endpoints.items()]
         return [*MODELS, "local", "local:tiny", *servers]

@@ -9,14 +9,14 @@ from msgspec.structs import replace
 from forkcli.kernel.children.forks import BatchPlan
 from forkcli.kernel.kernel import Kernel
 from forkcli.kernel.tool import Call
-from forkcli.project import settings
+from forkcli.project import commands, settings
 from forkcli.project.roles import load_role
 from forkcli.protocol import operations as ops
 from forkcli.protocol import wording
 from forkcli.protocol.agent import Agent, Bill
 from forkcli.protocol.blocks import Block, clean, text_block
 from forkcli.protocol.errors import BadInputError
-from forkcli.protocol.events import Note
+from forkcli.protocol.events import Note, PromptCommand
 from forkcli.protocol.plain import without_escapes
 from forkcli.protocol.records import MAIN, USER, Exec, ForkOptions, Mail, Status, Usage, UserMap, now
 from forkcli.providers import local
@@ -25,6 +25,7 @@ from forkcli.runtime.attachments import attachments
 from forkcli.runtime.git_status import git_status
 from forkcli.runtime.toolset import Toolset
 from forkcli.store import index, resume_options
+from forkcli.workspace.git import repository_top
 
 _STOPPED = "Stopped by the user."
 _ASIDE = "A side question from the user. Answer it from what you already know, and call no tool."
@@ -83,8 +84,7 @@ class Actions:
         self._kernel.briefings.add(self._session.main, await self._kernel.hooks.user_prompt(op.text))
         main, warnings, attached = self._session.main, list[str](), list[Block]()
         if op.attach:
-            folder, restrictions = self._kernel.machine.folder, self._kernel.machine.approvals.restrictions
-            attached = await asyncio.to_thread(attachments, op.text, folder, restrictions, warnings.append)
+            attached = await asyncio.to_thread(self._additions, op.text, warnings.append)
         for warning in warnings:
             self._journal.warn(warning)
         if op.piped:
@@ -106,6 +106,23 @@ class Actions:
             return None
         usual = self._session.main.start.terms
         return replace(usual, check=op.check or usual.check, schema=op.schema)
+
+    def _additions(self, text: str, warn: Callable[[str], None]) -> list[Block]:
+        """What a typed prompt brings with it: the text of the command that it calls, and the files that they name."""
+        machine = self._kernel.machine
+        folder, restrictions, top = machine.folder, machine.approvals.restrictions, repository_top(machine.folder)
+        named = attachments(text, folder, restrictions, warn)
+        if not (call := commands.called(text, folder)):
+            return named
+        variables = {"CLAUDE_SESSION_ID": self._session.header.id, "CLAUDE_PROJECT_DIR": str(top)}
+        prompt = clean(call[0].prompt(call[1], variables))
+        inside = attachments(prompt, folder, restrictions, lambda _: None, within=top)  # a file grants nothing
+        return [text_block(prompt), *named, *(block for block in inside if block not in named)]
+
+    @property
+    def commands(self) -> tuple[PromptCommand, ...]:
+        callable_ = (each for each in self._toolset.commands.values() if each.for_user)
+        return tuple(PromptCommand(each.name, each.hint, clean(each.description)) for each in callable_)
 
     async def go_on(self, _: ops.Continue) -> None:
         session = self._session
@@ -166,7 +183,7 @@ class Actions:
         self._table.stop([main, *(each for root in roots for each in root.subtree())], "interrupted", _STOPPED)
 
     async def answer(self, op: ops.Answer) -> None:
-        added = self._kernel.machine.approvals.answer(op.question, op.choice, op.reason, op.taken)
+        added = self._kernel.machine.approvals.answer(op.question, op.choice, op.reason, op.taken, op.edited)
         if added and op.choice == "save":
             path = await asyncio.to_thread(settings.save_rules, self._kernel.machine.folder, added)
             self._journal.emit(Note(text=clean(f"Saved {', '.join(added)} for this project, in {path}.")))
@@ -226,8 +243,8 @@ class Actions:
         return reply.text.strip() or "The model wanted a tool for this, so ask it in the conversation."
 
     async def shell(self, op: ops.Shell) -> str:
-        commands, main = self._kernel.commands, self._session.main
-        done = await commands.execute(main, commands.command(main, ""), op.command, network=True)
+        runner, main = self._kernel.commands, self._session.main
+        done = await runner.execute(main, runner.command(main, ""), op.command, network=True)
         output = done.output.rstrip() + (f"\n[The command {done.ending}.]" if done.code else "")
         self._kernel.mailboxes.notify(main, f"The user ran `{op.command}`:\n{without_escapes(output)}")
         return output

@@ -18,14 +18,16 @@ MOST = 20
 _MENTION = re.compile(r"""(?<!\S)(@?)(?:"([^"\n]{1,500})"|'([^'\n]{1,500})'|((?:\\ |[\S\u202f]){1,500}))""")
 
 
-def attachments(text: str, folder: Path, restrictions: Restrictions, warn: Callable[[str], None]) -> list[Block]:
+def attachments(
+    text: str, folder: Path, restrictions: Restrictions, warn: Callable[[str], None], within: Path = Path("/")
+) -> list[Block]:
     named: dict[str, Path] = {}
     for mention in _MENTION.finditer(text):
         name = mention[2] or mention[3] or mention[4].replace("\\ ", " ").rstrip(".,;:!?)")
         if name and "\0" not in name and (mention[1] or name.lower().endswith(images.SUFFIXES)):
             path = folder / os.path.expanduser(name)  # noqa: PTH111 (the Path method raises on an unknown user)
             path = path.parent / true_name(path)
-            if os.path.exists(path):  # noqa: PTH110 (the Path method raises on a name that is too long)
+            if os.path.exists(path) and path.resolve().is_relative_to(within):  # noqa: PTH110 (the Path method raises on a name that is too long)
                 named[name] = path
     blocks: list[Block] = []
     for name, path in list(named.items())[:MOST]:

@@ -88,6 +88,7 @@ class Chat:
             context_window=kernel.routes.spec(setup.model).context,
             mode=kernel.machine.approvals.mode,
             models=tuple(kernel.routes.names()),
+            commands=self._actions.commands,
         )
         if info != self._info:
             self._info = info

@@ -9,6 +9,10 @@ from pathlib import Path
 from typing import Literal
 
 from forkcli import config
+from forkcli.approval.rules import name_of
+from forkcli.project import places
+from forkcli.project.commands import load_commands
+from forkcli.project.roles import load_roles
 from forkcli.protocol.errors import ForkagentError, WorkspaceError, describe
 from forkcli.protocol.operations import Prompt, Wait
 from forkcli.protocol.records import Charge
@@ -25,6 +29,8 @@ _LIVE_PROMPT = (
     "This is a test of forking. Call fork once, with two prompts: one child works out 17 * 23, and the other 19 * 29. "
     "Then reply with both results."
 )
+_FOREIGN = (".claude/output-styles", ".claude-plugin", ".codex", ".cursor/rules", ".cursorrules", "AGENTS.override.md")
+_PERSONAL = ("CLAUDE.md", "rules", "agents", "commands", "skills")
 _MERGING_GIT = (2, 38)
 _APPARMOR = (
     "On Ubuntu 24.04, allow it with: "
@@ -54,7 +60,7 @@ async def findings(options: Options, *, live: bool) -> AsyncIterator[Finding]:
         yield _model(runtime)
         for finding in _settings(runtime):
             yield finding
-        for finding in await _servers(runtime):
+        for finding in (*await _servers(runtime), *await _markdown(runtime)):
             yield finding
         if live:
             yield await _live_fork(runtime)
@@ -168,6 +174,40 @@ def _settings(runtime: Runtime) -> Iterator[Finding]:
             yield Finding("FAIL", "  not used", _listed(file.faults), "Correct how it is written.")
     if not permissions.files:
         yield Finding("ok", "settings", "no settings file, so no rules and no hooks")
+
+
+async def _markdown(runtime: Runtime) -> list[Finding]:
+    """The notes, roles, skills and commands, and what of them is not used."""
+    folder, notes, faults = runtime.folder, runtime.machine.notes, list[str]()
+    read = [note.path for note in notes.at_start(faults.append)]
+    roles = load_roles(folder, await runtime.tool_names(), faults.append).values()
+    commands = load_commands(folder, faults.append).values()
+    names = {
+        "notes": [name_of(path, folder) for path in read],
+        "path rules": [name_of(path, folder) for path in notes.for_some_files or ()],
+        "roles": [role.name for role in roles],
+        "skills": [each.name for each in commands if each.for_model],
+        "commands": [f"/{each.name}" for each in commands if each.for_user],
+    }
+    unused = [f"in the role {role.name}: {_listed(role.unused)}" for role in roles if role.unused]
+    unused += (f"in /{each.name}: {_listed(each.unused)}" for each in commands if each.unused)
+    for place in places.from_the_top(folder):
+        if (
+            (place / "AGENTS.md").is_file()
+            and (claude := place / "CLAUDE.md").is_file()
+            and not any(map(claude.samefile, read))
+        ):
+            unused.append(
+                f"{name_of(claude, folder)}, as AGENTS.md is read in its place. With a line @AGENTS.md, both are"
+            )
+        unused += (name_of(place / name, folder) for name in _FOREIGN if (place / name).exists())
+    personal = [
+        name for name in _PERSONAL if (config.claude_folder() / name).exists() and not places.users_claude(name)
+    ]
+    if personal:
+        unused.append(f"{_listed(personal)} in {config.claude_folder()}, without `use_claude_settings = true`")
+    found = [Finding("ok", subject, _listed(listed)) for subject, listed in names.items() if listed]
+    return found + [Finding("note", "  not used", text) for text in (*faults, *unused)]
 
 
 def _listed(texts: Iterable[str]) -> str:

@@ -2,26 +2,27 @@
 
 import datetime
 import platform
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
-from forkcli import config
-from forkcli.project import front_matter
-from forkcli.project.roles import load_role, role_paths
+from forkcli.project.commands import Command
+from forkcli.project.notes import Notes
+from forkcli.project.roles import RoleFile, load_roles
 from forkcli.protocol.blocks import clean
-from forkcli.protocol.errors import BadInputError
-from forkcli.workspace.git import repository_top
 
+_LONGEST_DESCRIPTION = 1024
 _ENVIRONMENT = "\n\n# Environment\n\n"
 _EXTRA = "\n\n# Further instructions from the user\n\n"
 Warn = Callable[[str], None]
 
 
-def system_prompt(folder: Path, tools: Collection[str], warn: Warn) -> str:
+def system_prompt(folder: Path, tools: Collection[str], notes: Notes, commands: Iterable[Command], warn: Warn) -> str:
+    roles = map(_about, load_roles(folder, tools, warn).values())
+    skills = (f"- {each.name} ({each.path}): {each.description}" for each in commands if each.for_model)
     sections = {
-        "Roles\n\nFor `exec`, and for the `exec` and `role` of `fork`:": "\n".join(_roles(folder, tools, warn)),
-        "Skills\n\nWhen one fits the task, read its file and follow it:": "\n".join(_skills(folder, warn)),
-        "Notes from the user and the project": "\n\n".join(_notes(folder, warn)),
+        "Roles\n\nFor `exec`, and for the `exec` and `role` of `fork`:": "\n".join(roles),
+        "Skills\n\nWhen one fits the task, read its file and follow it:": "\n".join(skills),
+        "Notes from the user and the project": "\n\n".join(map(str, notes.at_start(warn))),
     }
     parts = [Path(__file__).with_name("system.md").read_text("utf-8").strip()]
     parts += [f"# {heading}\n\n{body}" for heading, body in sections.items() if body]
@@ -54,44 +55,6 @@ def instructions_in(system: str) -> str:
     return split_extra(system)[0].rpartition(_ENVIRONMENT)[0]
 
 
-def skill_folders(folder: Path) -> list[Path]:
-    places = (place / name for place in _from_the_top(folder) for name in (".claude", ".agents", config.PROJECT_FOLDER))
-    top = repository_top(folder)
-    inside = [skills for place in places if (skills := place / "skills").resolve().is_relative_to(top)]
-    return [config.settings_folder() / "skills", *inside]
-
-
-def _from_the_top(folder: Path) -> list[Path]:
-    top = repository_top(folder)
-    return [each for each in (*reversed(folder.parents), folder) if each.is_relative_to(top)]
-
-
-def _notes(folder: Path, warn: Warn) -> Iterator[str]:
-    for place in (config.settings_folder(), *_from_the_top(folder)):
-        if path := next(filter(Path.is_file, (place / "AGENTS.md", place / "CLAUDE.md")), None):
-            try:
-                if text := front_matter.read_markdown(path, folder).strip():
-                    yield f"## {path}\n\n{text}"
-            except BadInputError as error:
-                warn(str(error))
-
-
-def _skills(folder: Path, warn: Warn) -> Iterator[str]:
-    found = {path.parent.name: path for place in skill_folders(folder) for path in sorted(place.glob("*/SKILL.md"))}
-    for name, path in found.items():
-        try:
-            skill = front_matter.read(path, folder)
-            about = skill.text("description") or skill.body.partition("\n")[0]
-            yield f"- {skill.text('name') or name} ({path}): {about[:1024]}"
-        except BadInputError as error:
-            warn(str(error))
-
-
-def _roles(folder: Path, tools: Collection[str], warn: Warn) -> Iterator[str]:
-    for name in sorted(role_paths(folder)):
-        try:
-            role = load_role(folder, name, tools)
-            variables = f" (variables: {', '.join(unset)})" if (unset := role.unset({})) else ""
-            yield f"- {name}: {role.description}{variables}".removesuffix(": ")
-        except BadInputError as error:
-            warn(str(error))
+def _about(role: RoleFile) -> str:
+    variables = f" (variables: {', '.join(unset)})" if (unset := role.unset({})) else ""
+    return f"- {role.name}: {role.description[:_LONGEST_DESCRIPTION]}{variables}".removesuffix(": ")

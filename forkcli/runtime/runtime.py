@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import tempfile
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Self, get_args
 
@@ -64,6 +64,7 @@ class Runtime:
         self.routes = Routes(self.settings.endpoints, self.limits.concurrency)
         secrets = {endpoint.key_variable for endpoint in self.routes.endpoints.values()}
         self.machine = Machine(self.folder, self.approvals, secrets, permissions.hooks)
+        self.machine.notes.approved = lambda path: options.yes or trust.may_import(self.folder, path)
         # Called with a model that the user chose, before its use.
         self.fetch: Callable[[str], Awaitable[None]] = lambda model: asyncio.sleep(0)
         self._servers: Servers | None = None
@@ -145,16 +146,25 @@ class Runtime:
         return chat
 
     async def ask_author(self, op: ops.AskAuthor) -> tuple[str, float | None]:
-        """The answer and its cost. No session is kept, since it would pass for the folder's latest."""
+        """The answer and its cost."""
+        with self._scratch_kernel() as kernel:
+            return await tracing.ask_author(kernel, op), kernel.journal.session.main.bill.cost_usd
+
+    async def tool_names(self) -> list[str]:
+        with self._scratch_kernel() as kernel:
+            await self.install_tools(kernel)
+            return list(kernel.tools)
+
+    @contextlib.contextmanager
+    def _scratch_kernel(self) -> Iterator[Kernel]:
+        """No session is kept, since it would pass for the folder's latest."""
         records = branch.opening(self.folder, setups.BLANK)
         with (
             tempfile.TemporaryDirectory() as scratch,
             contextlib.closing(Journal.create(Path(scratch, "question.json"), records)) as journal,
         ):
-            kernel = Kernel(journal, self.routes, self.machine, self.limits, attended=False)
-            answer = await tracing.ask_author(kernel, op)
+            yield Kernel(journal, self.routes, self.machine, self.limits, attended=False)
         index.forget_state(journal.session.header.id)
-        return answer, journal.session.main.bill.cost_usd
 
     async def install_tools(self, kernel: Kernel) -> None:
         """Give this machine's tools to a kernel whose session was set up on another."""
@@ -199,6 +209,7 @@ class Runtime:
             kernel = Kernel(journal, self.routes, self.machine, self.limits, attended=options.attended)
             await self.machine.original.recover()
             toolset = Toolset(kernel, self.settings.workspace, options.builtin_tools)
+            toolset.load_commands()
             usual_effort = None if main.setup.model else self.settings.effort
             toolset.choose(chosen, options.effort, usual_effort)
         except BaseException:

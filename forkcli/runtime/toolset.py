@@ -6,6 +6,7 @@ from typing import Any
 
 from forkcli.kernel.kernel import Kernel
 from forkcli.kernel.tool import Tool
+from forkcli.project.commands import Command, load_commands, skill_folders
 from forkcli.project.roles import load_role
 from forkcli.protocol import setups
 from forkcli.protocol.errors import BadInputError
@@ -19,6 +20,7 @@ from forkcli.tools.context import ToolContext
 from forkcli.tools.files import FileTools
 from forkcli.tools.mcp.inputs import refused_names
 from forkcli.tools.messages import message_tools
+from forkcli.tools.plans import plan_tools
 from forkcli.tools.process import ProcessTools
 from forkcli.tools.search import SearchTools
 from forkcli.tools.shell import ShellTools
@@ -37,7 +39,7 @@ class Toolset:
     def __init__(self, kernel: Kernel, workspace: WorkspaceKind, offered: frozenset[str] | None) -> None:
         self._kernel, self._journal = kernel, kernel.journal
         context = tool_context(kernel)
-        access = Access(context, kernel.journal.session.header, prompt.skill_folders(context.folder))
+        access = Access(context, kernel.journal.session.header, skill_folders(context.folder))
         roles = partial(load_role, context.folder, known_tools=kernel.tools)
         self._built_in = [
             *ProcessTools(kernel.forks, kernel.maps, kernel.journal, kernel.routes, roles, workspace).tools(),
@@ -47,12 +49,17 @@ class Toolset:
             *SearchTools(context, access).tools(),
             *ShellTools(context, kernel.commands).tools(),
             *WebTools(context, kernel.routes, kernel.caller).tools(),
+            *plan_tools(context.approvals),
             CALCULATE,
         ]
         if unknown := set(offered or ()) - {tool.name for tool in self._built_in}:
             raise BadInputError(f"There is no built-in tool {min(unknown)!r}.")
         self._withheld = [tool for tool in self._built_in if offered is not None and tool.name not in offered]
         self.install([])
+        self.commands: dict[str, Command] = {}
+
+    def load_commands(self) -> None:
+        self.commands = load_commands(self._kernel.machine.folder, self._journal.warn)
 
     def install(self, extra: Sequence[Tool], server_instructions: str = "") -> None:
         """Set the tools that can be run. The list that the model sees stays as it was saved."""
@@ -82,6 +89,7 @@ class Toolset:
             self._change({"system": system})
 
     def reload(self) -> None:
+        self.load_commands()
         setup = self._journal.session.main.setup
         if _differences(setup, fresh := self._fresh(setup.model)):
             self._change(fresh)
@@ -119,8 +127,8 @@ class Toolset:
             from forkcli.providers.local import tiny
 
             return {"system": tiny.SYSTEM, "tools": tiny.TOOLS}
-        tools = self._kernel.tools
-        system = prompt.system_prompt(self._kernel.machine.folder, tools, self._journal.warn)
+        tools, machine = self._kernel.tools, self._kernel.machine
+        system = prompt.system_prompt(machine.folder, tools, machine.notes, self.commands.values(), self._journal.warn)
         system = prompt.with_server_instructions(system, self._server_instructions)
         system = prompt.with_extra(system, prompt.split_extra(self._journal.session.main.setup.system)[1])
         return {

@@ -6,15 +6,14 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from forkcli import config
+from forkcli.project.places import from_the_top
 from forkcli.project.settings_file import SettingsFile
 from forkcli.workspace.git import repository_top
 
 
 def server_files(folder: Path) -> list[Path]:
     """Each .mcp.json from the repository's top down to this folder."""
-    top = repository_top(folder)
-    places = [each for each in (*reversed(folder.parents), folder) if each.is_relative_to(top)]
-    return [path for place in places if (path := place / ".mcp.json").is_file()]
+    return [path for place in from_the_top(folder) if (path := place / ".mcp.json").is_file()]
 
 
 def guarded_files(folder: Path) -> list[Path]:
@@ -31,8 +30,27 @@ def trusts(folder: Path, file: SettingsFile) -> bool:
 
 def grant(folder: Path, files: Iterable[SettingsFile] = ()) -> None:
     for mark in (_mark(folder), *map(_mark_of, files)):
-        mark.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        mark.write_bytes(os.fsencode(folder))
+        _set(mark, folder)
+
+
+def may_import(folder: Path, path: Path) -> bool:
+    """Whether this project's notes may import that file from outside it."""
+    return _import_mark(folder, path).exists()
+
+
+def grant_imports(folder: Path, paths: Iterable[Path]) -> None:
+    for path in paths:
+        _set(_import_mark(folder, path), folder)
+
+
+def _set(mark: Path, folder: Path) -> None:
+    mark.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    mark.write_bytes(os.fsencode(folder))
+
+
+def _import_mark(folder: Path, path: Path) -> Path:
+    digest = hashlib.sha256(ascii(["import", str(repository_top(folder)), str(path)]).encode())
+    return config.data_folder() / "trusted" / digest.hexdigest()
 
 
 def _mark_of(file: SettingsFile) -> Path:

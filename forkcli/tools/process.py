@@ -127,7 +127,8 @@ class ProcessTools:
             raise ToolError(f"{problem} No child was started.")
         variables = {name: str(value) for name, value in given.variables.items()}
         role = self._role(name) if (name := given.role or given.exec) else None
-        model = given.model or (role.model if role and given.history != "all" else "")
+        own_model = self.routes.meant_by(role.model, call.agent.setup.model) if role and given.history != "all" else ""
+        model = given.model or own_model
         isolating = given.race or given.check_merged or given.repair or not given.merge
         options = ForkOptions(
             background=given.background,

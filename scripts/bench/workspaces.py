@@ -88,9 +88,7 @@ def large_repository(desk: Desk, files: int, children: int, *, packed: bool) -> 
         print(f"{name} fork of {children}: {fork:.1f} s, {fork / copy:.2f} times one cp -a ({copy:.1f} s)", flush=True)
     if (kind := isolation.choose(isolation.best_wanted()).kind) == "overlay":
         few, many = disk_while_writing(desk, 2), disk_while_writing(desk, children)
-        print(
-            f"copies and layers: {few:.0f} MB with 2 children; {(many - few) / (children - 2):.3f} MB for each further one"
-        )
+        print(f"copies: {few:.0f} MB with 2 children; {(many - few) / (children - 2):.3f} MB for each further one")
     os.environ["FORKAGENT_HOME"] = str(desk.root / "fresh")
     asyncio.run(snapshots(desk))
     print(f"the store after them: {disk_use(desk.work, desk.root / 'fresh/snapshots.git'):.1f} MB; isolation: {kind}")

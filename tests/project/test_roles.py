@@ -35,7 +35,7 @@ def test_a_role_needs_no_front_matter(desk):
     [
         ("---\ndescription: Looks\ntols: grep\n---\n", "line 3: there is no key `tols`; the nearest is `tools`"),
         ("---\ntools: [read_flie]\n---\n", "line 2: there is no tool `read_flie`; the nearest is `read_file`"),
-        ("---\ntools: grep\ndescription: a: b\n---\n", "line 3"),
+        ("---\ndescription: a: b\n  c\ntols: grep\n---\n", "line 4: there is no key"),
         ("---\ntools: grep\nLook.", "line 1: the front matter is never closed"),
         (f"---\ndescription: [{BOMB}]\n---\n", "line 2: `description` must be text or a plain list"),
         (f"---\n? [{BOMB}]\n: x\n---\n", "line 2: front matter is lines of"),

@@ -3,11 +3,14 @@
 import asyncio
 import codecs
 import signal
+from pathlib import Path
 
 from forkcli import config
+from forkcli.approval.restrictions import Restrictions
 from forkcli.frontends.headless.output import say
 from forkcli.frontends.terminal.screen.text import verbatim
-from forkcli.project.settings import settings_files
+from forkcli.project.notes import Notes
+from forkcli.project.settings import restrictions_in, settings_files
 from forkcli.project.settings_file import SettingsFile
 from forkcli.protocol.errors import BadInputError, ToolError
 from forkcli.providers import local
@@ -23,6 +26,8 @@ def ask_about_trust(options: Options) -> None:
     folder = options.folder.resolve()
     files = settings_files(folder)
     _offer_claude_settings([file for file in files if file.owner == "claude" and file.grants])
+    if not options.yes:
+        _ask_about_imports(folder, restrictions_in(files))
     waiting = [file for file in files if file.owner == "project" and file.grants and not trust.trusts(folder, file)]
     servers = [] if trust.is_trusted(folder) else trust.server_files(folder)
     if options.yes or not (waiting or servers):
@@ -35,6 +40,18 @@ def ask_about_trust(options: Options) -> None:
         _show_grants(file)
     if ask("\nTrust them? [y/N] ").lower() in ("y", "yes"):
         trust.grant(folder, waiting)
+
+
+def _ask_about_imports(folder: Path, restrictions: Restrictions) -> None:
+    notes = Notes(folder, restrictions)
+    notes.approved = lambda path: trust.may_import(folder, path)
+    notes.at_start(lambda _: None)
+    if notes.unapproved:
+        say("This project's notes import files from outside it, which the model would then read:\n")
+        for path in notes.unapproved:
+            say(f"  {verbatim(str(path))}")
+        if ask("\nAllow that? [y/N] ").lower() in ("y", "yes"):
+            trust.grant_imports(folder, notes.unapproved)
 
 
 def _show_grants(file: SettingsFile) -> None:

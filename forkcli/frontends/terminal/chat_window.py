@@ -8,7 +8,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.completion import Completer
+from prompt_toolkit.document import Document
 from prompt_toolkit.key_binding import DynamicKeyBindings, KeyBindingsBase
 from rich.text import Text
 
@@ -20,6 +22,7 @@ from forkcli.frontends.terminal.input.pager import Pager
 from forkcli.frontends.terminal.input.picker import Choice, Picker
 from forkcli.frontends.terminal.input.question import Questions
 from forkcli.frontends.terminal.screen import figures, lines
+from forkcli.frontends.terminal.screen.alerts import Alerts
 from forkcli.frontends.terminal.screen.lines import ACCENT, QUIET, WARNING, hints, numbered, spinner, styled
 from forkcli.frontends.terminal.screen.screen import Frame, Screen
 from forkcli.frontends.terminal.screen.text import one_line
@@ -30,7 +33,7 @@ from forkcli.frontends.terminal.views.view import View
 from forkcli.protocol import operations as ops
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.errors import ForkagentError
-from forkcli.protocol.events import Note, QuestionAsked
+from forkcli.protocol.events import Note, QuestionAsked, QuestionClosed
 from forkcli.protocol.records import MAIN, Event, Status
 
 RECENT = 12  # the messages shown of a resumed chat
@@ -63,9 +66,10 @@ class ChatWindow:
             lambda: {"": self.client.questions.values()},
             self.send,
             self._typing,
-            lambda asked: self.start(self._refuse(asked)),
+            lambda choice, asked: self.start(self._follow_up(choice, asked)),
         )
         self.screen = Screen(sys.stdout, self._take, self._draw, DynamicKeyBindings(keys), self.editor.container)
+        self._alerts = Alerts(config.load_config().notify, self.screen.send)
         self.editor.draft.on_completions_changed += lambda _: self.screen.refresh()
         self.editor.line.on_text_changed += lambda line: self.picker.search(line.text) if self.picker else None
 
@@ -176,9 +180,19 @@ class ChatWindow:
             self.questions.wait_again()
             self.screen.app.invalidate()
 
-    async def _refuse(self, question: QuestionAsked) -> None:
-        picker = Picker("Why not? The agent will read this.", [])
-        if await self.ask(picker):
+    async def _follow_up(self, choice: str, question: QuestionAsked) -> None:
+        if choice == "edit":
+            plan = Buffer(document=Document(question.detail.rstrip()), tempfile_suffix=".md")
+            async with self.screen.away():
+                await plan.open_in_editor()
+            self.questions.wait_again()
+            if plan.text.strip() not in ("", question.detail.strip()):
+                await self.client.send(ops.Answer(question.id, "yes", edited=plan.text))
+        elif choice == "try":
+            await self.client.send(ops.Interrupt())
+            await self.client.send(ops.SetMode("ask"))
+            self.editor.put("/try 3 Carry out the plan.")
+        elif await self.ask(picker := Picker("Why not? The agent will read this.", [])):
             await self.client.send(ops.Answer(question.id, "no", picker.query))
 
     async def _warm_up(self) -> None:
@@ -197,6 +211,8 @@ class ChatWindow:
 
     def _on_event(self, event: Event) -> None:
         self.view.apply(event)
+        if isinstance(event, Status | QuestionAsked | QuestionClosed):
+            self._alerts.update(busy=self.client.busy, asking=bool(self.client.questions))
         if isinstance(event, Status) and event.agent == MAIN and event.status == "limit":
             self.tell("/continue goes on, with the limits counted afresh.")
         self.screen.refresh()

@@ -25,7 +25,9 @@ def repl(client: Client, opener: Opener) -> ChatWindow:
             return False
         return True
 
-    summaries = {command.name: command.summary for command in slash.COMMANDS}
+    def summaries() -> dict[str, str]:
+        return {command.name: command.summary for command in (*slash.COMMANDS, *slash.from_files(window))}
+
     completions = Completions(Path(client.info.folder), summaries, lambda name: slash.arguments(window, name))
     window: ChatWindow = ChatWindow(client, opener, completions, lambda: bindings, submit)
     bindings = keys.bindings(window)

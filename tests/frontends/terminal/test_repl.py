@@ -18,6 +18,7 @@ from forkcli.frontends.terminal import keys
 from forkcli.frontends.terminal.commands import slash
 from forkcli.frontends.terminal.input import modes, question
 from forkcli.frontends.terminal.repl import repl
+from forkcli.frontends.terminal.screen import alerts
 from forkcli.protocol import operations as ops
 from tests.support.api import Reply, call
 from tests.support.desk import eventually, filler
@@ -289,3 +290,31 @@ async def test_ctrl_v_attaches_the_clipboards_image(desk, sit, monkeypatch):
         await eventually(lambda: ".png" in user.draft)
         await user.turn("", "finished")
     assert desk.api.asked[0].said.startswith("Look\nhere /") and desk.api.asked[0].fresh[1]["type"] == "image"
+
+
+async def test_a_teams_command_runs_and_one_with_a_taken_name_has_a_prefix(desk, sit):
+    desk.write({".claude/commands/fix-it.md": "TASK-main Mend $0.", ".claude/commands/commit.md": "TEAM-WAY"})
+    async with sit() as user:
+        await user.enter("/help", "/project:commit")
+        await user.turn("/fix-it 7", "finished")
+        await user.turn("/project:commit", "finished")
+    assert "Mend 7." in desk.api.asked[0].said and "TEAM-WAY" in desk.api.asked[1].said
+
+
+async def test_a_plan_can_be_edited_or_tried_and_a_waiting_question_rings(desk, sit, monkeypatch):
+    monkeypatch.setattr(question, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(alerts, "UNANSWERED_SECONDS", 0)
+    monkeypatch.setenv("VISUAL", "sed -i s/queue/lock/")
+    desk.script(main=[call("todo", todos=[{"content": "Think hard"}]), call("present_plan", plan="Use a queue")])
+    async with sit(mode="plan") as user:
+        await user.enter("TASK-main", "Try it several ways")
+        await user.see("○ Think hard")
+        await user.see("\x07")
+        user.press("3")
+        await user.see("finished")
+        assert desk.of("TASK-main")[2].results[0].endswith("Use a lock")
+        await user.repl.client.send(ops.SetMode("plan"))
+        await user.enter("TASK-main", "Try it several ways")
+        user.press("4")
+        await eventually(lambda: user.draft == "/try 3 Carry out the plan.")
+        await user.enter("", "Pick one")

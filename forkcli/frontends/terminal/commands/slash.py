@@ -17,8 +17,10 @@ from forkcli.frontends.terminal.commands import branching, rivals, tracing
 from forkcli.frontends.terminal.input.picker import Choice
 from forkcli.frontends.terminal.screen import clipboard, figures
 from forkcli.frontends.terminal.screen.lines import ACCENT, WARNING, hang, styled, wrap
+from forkcli.frontends.terminal.screen.text import one_line
 from forkcli.frontends.terminal.views import costs
 from forkcli.frontends.terminal.views.draft import aside
+from forkcli.project.commands import PREFIX
 from forkcli.protocol import operations as ops
 from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.records import MAIN
@@ -49,7 +51,7 @@ class Command(NamedTuple):
 
 def is_command(text: str) -> bool:
     """A path such as /tmp/shot.png is not one."""
-    return bool(re.match(r"!\s*\S|/[a-zA-Z]+(\s|\Z)", text))
+    return bool(re.match(r"!\s*\S|/[a-zA-Z][\w:-]*(\s|\Z)", text))
 
 
 def run(window: ChatWindow, text: str) -> None:
@@ -58,7 +60,7 @@ def run(window: ChatWindow, text: str) -> None:
         window.start(_shell(window, text[1:].strip()))
         return
     name, *rest = text[1:].split(maxsplit=1)
-    command, argument = _find(name.lower()), "".join(rest).strip()
+    command, argument = _find(window, name.lower()), "".join(rest).strip()
     needed = [word for word in command.usage.split() if not word.startswith("[")]
     if len(argument.split()) < len(needed) or (argument and not command.usage):
         raise BadInputError(f"Usage: /{command.name} {command.usage}".rstrip())
@@ -73,8 +75,25 @@ def arguments(window: ChatWindow, name: str) -> Iterable[str]:
     return list(window.client.info.models) if name == "model" else EFFORTS if name == "effort" else ()
 
 
-def _find(name: str) -> Command:
-    named = {command.name: command for command in COMMANDS}
+def from_files(window: ChatWindow) -> list[Command]:
+    """The commands that are prompts in files. One whose name is taken is called as /project:NAME."""
+
+    def command(name: str, hint: str, description: str) -> Command:
+        async def send(window: ChatWindow, argument: str) -> None:
+            await window.client.send(ops.Prompt(f"/{name} {argument}".strip()))
+
+        usage = "_".join(one_line(hint, 30).split()).strip("[]") or "TEXT"
+        return Command(name, f"[{usage}]", one_line(description, 100), send)
+
+    taken = {*ALIASES, *(each.name for each in COMMANDS)}
+    return [
+        command(PREFIX + each.name if each.name in taken else each.name, each.hint, each.description)
+        for each in window.client.info.commands
+    ]
+
+
+def _find(window: ChatWindow, name: str) -> Command:
+    named = {command.name: command for command in (*COMMANDS, *from_files(window))}
     name = ALIASES.get(name, name)
     fitting = [name] if name in named else [each for each in named if each.startswith(name)]
     if len(fitting) == 1:
@@ -91,7 +110,8 @@ async def _shell(window: ChatWindow, command: str) -> None:
 
 
 async def _help(window: ChatWindow, _: str) -> None:
-    table = [*((f"/{each.name} {each.usage}", each.summary) for each in COMMANDS), ("", ""), *KEYS]
+    table = [(f"/{each.name} {each.usage}", each.summary) for each in COMMANDS]
+    table += [("", ""), *((f"/{each.name}"[:30], each.summary) for each in from_files(window)), ("", ""), *KEYS]
     pad = max(len(name) for name, _ in table) + 2
 
     def part(width: int) -> list[Text]:

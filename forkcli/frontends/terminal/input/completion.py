@@ -21,9 +21,11 @@ STALE_SECONDS = 10
 
 
 class Completions(Completer):
-    """`commands` maps each name to its summary, and `arguments` gives the words that may follow one."""
+    """`commands` gives each name's summary, and `arguments` gives the words that may follow one."""
 
-    def __init__(self, folder: Path, commands: Mapping[str, str], arguments: Callable[[str], Iterable[str]]) -> None:
+    def __init__(
+        self, folder: Path, commands: Callable[[], Mapping[str, str]], arguments: Callable[[str], Iterable[str]]
+    ) -> None:
         self._folder, self._commands, self._arguments = folder, commands, arguments
         self._files: list[str] = []
         self._listed_at = float("-inf")
@@ -33,8 +35,8 @@ class Completions(Completer):
         if mention := re.search(r"(?:^|\s)@(\S*)\Z", text[-500:]):
             for path in self._matching(mention[1]):
                 yield Completion(f'"{path}"' if " " in path else path, -len(mention[1]), path)
-        elif re.fullmatch(r"/\w*", text):
-            for name, summary in self._commands.items():
+        elif re.fullmatch(r"/[\w:-]*", text):
+            for name, summary in self._commands().items():
                 if name.startswith(text[1:]):
                     yield Completion(f"/{name}", -len(text), display_meta=summary)
         elif command := re.fullmatch(r"/(\w+) +(\S*)", text):

@@ -12,8 +12,9 @@ from rich.text import Text
 from forkcli.frontends.terminal.screen.lines import ACCENT, GUTTER, QUIET, WARNING, fold, hints, styled, wrap
 from forkcli.frontends.terminal.screen.text import one_line, verbatim
 from forkcli.frontends.terminal.views.calls import diff_rows
+from forkcli.frontends.terminal.views.draft import prose
 from forkcli.frontends.terminal.views.proposals import Checklist
-from forkcli.protocol.events import QuestionAsked
+from forkcli.protocol.events import PLAN_TOOL, QuestionAsked
 from forkcli.protocol.operations import Answer
 from forkcli.protocol.records import MAIN
 
@@ -25,10 +26,19 @@ _LABELS = {
     "no": "No",
     "why": "No, and say why",
 }
+_PLAN_LABELS = {
+    "always": "Yes, and allow edits",
+    "yes": "Yes, and ask before edits",
+    "edit": "Edit it",
+    "try": "Try it several ways",
+    "no": "No",
+    "why": "No, and say why",
+}
+FollowUp = Callable[[str, QuestionAsked], None]
 
 
 class Questions:
-    """`typing` says whether keys now belong to something else. `explain` asks the user for a reason to refuse.
+    """`typing` says whether keys now belong to something else. `follow_up` takes the choices that need more.
 
     `pending` gives the open questions of each session, by the name of its branch. That is empty for a lone session.
     """
@@ -38,12 +48,12 @@ class Questions:
         pending: Callable[[], Mapping[str, Iterable[QuestionAsked]]],
         send: Callable[[Answer], object],
         typing: Callable[[], bool] = bool,
-        explain: Callable[[QuestionAsked], None] | None = None,
+        follow_up: FollowUp | None = None,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._by_branch, self._send = pending, send
         self._answered = 0  # the id of a question whose closing is still on its way
-        self._typing, self._explain, self._clock = typing, explain, clock
+        self._typing, self._follow_up, self._clock = typing, follow_up, clock
         self._shown: QuestionAsked | None = None
         self._printed = False  # its detail was too long for the live area, and went to scrollback
         self._quiet_since = 0.0
@@ -125,7 +135,7 @@ class Questions:
 
         def pick(event: KeyPressEvent) -> None:
             choices = self._choices()
-            index = {"y": 0, "n": choices.index("no")}.get(event.data, self._choice)
+            index = {"y": 0, "n": choices.index("no" if "no" in choices else "why")}.get(event.data, self._choice)
             index = int(event.data) - 1 if event.data.isdigit() else index
             if index < len(choices):
                 self._answer(choices[index])
@@ -157,20 +167,22 @@ class Questions:
         return bindings
 
     def _choices(self) -> list[str]:
+        if self._shown and self._shown.tool == PLAN_TOOL:
+            return ["yes", "always", *(["edit", "try", "why"] if self._follow_up else ["no"])]
         always = self._shown is not None and bool(self._shown.offers)
         return [
             "yes",
             *(["always"] if always else []),
             "no",
-            *(["why"] if self._explain else []),
+            *(["why"] if self._follow_up else []),
             *(["save"] if always else []),
         ]
 
     def _answer(self, choice: str) -> None:
         assert self._shown
         self.wait_again()
-        if choice == "why" and self._explain:
-            self._explain(self._shown)
+        if choice in ("why", "edit", "try") and self._follow_up:
+            self._follow_up(choice, self._shown)
         else:
             taken = tuple(self._checklist.taken) if self._checklist else None
             self._answered = self._shown.id
@@ -203,8 +215,9 @@ class Questions:
         for index, choice in enumerate(self._choices()):
             rule = f" {verbatim(', '.join(question.offers))}".replace("\n", "␊") if choice == "always" else ""
             style = QUIET if not armed else f"reverse {ACCENT}" if index == self._choice else ""
-            options.append(styled(f" {index + 1} {_LABELS[choice]}{rule} ", style))
-        if self._typing() and not self.focused and self._explain:
+            label = _PLAN_LABELS[choice] if question.tool == PLAN_TOOL else _LABELS[choice] + rule
+            options.append(styled(f" {index + 1} {label} ", style))
+        if self._typing() and not self.focused and self._follow_up:
             options.append(styled(" tab to answer", WARNING))
         rows = [options[0]]
         for option in options[1:]:
@@ -218,6 +231,8 @@ class Questions:
 def _detail(question: QuestionAsked, width: int) -> list[Text]:
     if not question.detail.strip():
         return []
+    if question.tool == PLAN_TOOL:
+        return prose(question.detail, width)
     if not question.is_diff:
         return wrap(verbatim(question.detail), width)
     paths = re.findall(r"^\+\+\+ b/(.*)", question.detail, re.MULTILINE)

@@ -8,7 +8,9 @@ from rich.text import Text
 from forkcli.frontends.terminal.screen import figures
 from forkcli.frontends.terminal.screen.lines import ACCENT, BAD, GOOD, QUIET, fold, hang, styled, wrap
 from forkcli.frontends.terminal.screen.text import one_line, verbatim
+from forkcli.frontends.terminal.views.draft import prose
 from forkcli.protocol.blocks import Block, Json, text_of
+from forkcli.protocol.events import PLAN_TOOL
 
 RESULT_ROWS = 4
 DIFF_ROWS = 24
@@ -33,7 +35,9 @@ def subject(call: Block) -> str:
     arguments = call.get("input")
     if not isinstance(arguments, dict):
         return one_line(_spelled(arguments))
-    for name, key, noun in (("fork", "prompts", "task"), ("map", "items", "item")):
+    if call["name"] == PLAN_TOOL:
+        return ""
+    for name, key, noun in (("fork", "prompts", "task"), ("map", "items", "item"), ("todo", "todos", "item")):
         if call["name"] == name and isinstance(listed := _as_meant(arguments.get(key)), list):
             return figures.count(len(listed), noun)
     chosen = [arguments[key] for key in _SUBJECTS.get(call["name"], ()) if key in arguments]
@@ -77,6 +81,8 @@ def outcome(call: Block | None, result: Block, diff: str, width: int, *, full: b
         rows = diff_rows(text, width - 4, None if full else DIFF_ROWS)
     elif call and call["name"] == "merge" and not full and (entries := entries_in(result)):
         rows = [row for entry in entries for row in _merge_rows(entry, width - 4)]
+    elif call and call["name"] == PLAN_TOOL and not (full or failed):
+        rows = [*prose(str(call["input"].get("plan", "")), width - 4), *wrap(text, width - 4, QUIET, RESULT_ROWS)]
     elif call and call["name"] == "read_file" and "\n" in text.strip() and not (full or failed):
         rows = [styled(figures.count(text.strip().count("\n") + 1, "line"), QUIET)]
     else:

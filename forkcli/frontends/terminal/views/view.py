@@ -5,7 +5,7 @@ from rich.text import Text
 from forkcli.frontends.terminal.screen import figures
 from forkcli.frontends.terminal.screen.lines import GUTTER, QUIET, WARNING, fit, hang, numbered, spinner, styled
 from forkcli.frontends.terminal.screen.text import one_line
-from forkcli.frontends.terminal.views import calls, tree
+from forkcli.frontends.terminal.views import calls, todo, tree
 from forkcli.frontends.terminal.views.activity import Activities
 from forkcli.frontends.terminal.views.transcript import THINKING_ROWS, Transcript
 from forkcli.protocol.agent import Agent
@@ -14,6 +14,7 @@ from forkcli.protocol.records import MAIN, USER, AgentStarted, Event, Message, S
 from forkcli.protocol.session import Session
 
 OUTPUT_ROWS = 3
+TODO_ROWS = 8
 
 
 class View:
@@ -21,11 +22,11 @@ class View:
         self.session = session
         self.activities = Activities()
         self.transcript = Transcript(session, self.activities, answers=answers)
-        self._broods: dict[str, list[Agent]] = {}  # main's children that are in the live area, by their call
+        self._batches: dict[str, list[Agent]] = {}  # main's children that are in the live area, by their call
 
     @property
     def roots(self) -> list[Agent]:
-        return [root for roots in self._broods.values() for root in roots]
+        return [root for roots in self._batches.values() for root in roots]
 
     @property
     def moving(self) -> bool:
@@ -52,28 +53,28 @@ class View:
     def _apply_and_clear(self, main: Agent, event: Event) -> None:
         before = set(self.transcript.open)
         self.transcript.apply(main, event)
-        for key in [key for key, roots in self._broods.items() if not any(root.live for root in roots)]:
+        for key in [key for key, roots in self._batches.items() if not any(root.live for root in roots)]:
             if key in before and key not in self.transcript.open:
-                del self._broods[key]  # the transcript has shown them with their call
+                del self._batches[key]  # the transcript has shown them with their call
             else:
                 self._retire(key)
 
     def _follow(self, agent: Agent) -> None:
         root = list(agent.lineage())[-2]
         key = root.start.call or root.id
-        if agent.live and key not in self._broods:
-            self._broods[key] = self.session.batches[MAIN, key] if root.start.call else [root]
-        elif not agent.live and key in self._broods:
+        if agent.live and key not in self._batches:
+            self._batches[key] = self.session.batches[MAIN, key] if root.start.call else [root]
+        elif not agent.live and key in self._batches:
             self._retire(key)
 
     def _retire(self, key: str) -> None:
-        """Move a siblings that no open call waits for into scrollback, if it has ended."""
-        roots, main = self._broods[key], self.session.main
+        """Move a batch that no open call waits for into scrollback, if it has ended."""
+        roots, main = self._batches[key], self.session.main
         progress = self.activities[main].progress.get(key)
         finished = progress is not None and progress.ended == progress.total
         more_to_come = main.live and main.user_map is not None and main.user_map.id == key and not finished
         if not (more_to_come or key in self.transcript.open or any(root.live for root in reversed(roots))):
-            self.transcript.siblings(self._broods.pop(key))
+            self.transcript.siblings(self._batches.pop(key))
 
     def live(self, width: int, height: int, now: float, selected: Agent | None = None) -> list[Text]:
         """At most `height` rows about what is happening now."""
@@ -82,23 +83,25 @@ class View:
         width -= GUTTER
         height -= 1  # for the blank row above
         own = self._own_rows(width, now)
-        mail = [
+        below = [
             fit(styled(f"↳ {one_line(each.text)}", QUIET), width)
             for each in self.session.main.inbox[-2:]
             if each.sender == USER
         ]
-        forest = self._forest(width, height - min(len(own), height // 3) - len(mail), now, selected)
-        room = max(height - len(forest) - len(mail), 0)
+        if self.session.main.live and (listed := todo.rows(self.session.main.todo, width, min(height // 4, TODO_ROWS))):
+            below = [Text(), *listed, *below]
+        forest = self._forest(width, height - min(len(own), height // 3) - len(below), now, selected)
+        room = max(height - len(forest) - len(below), 0)
         number = self.transcript.reply_number if self.session.main.live else None
         if len(own) > room:
             own, number = own[len(own) - room :], None
-        rows = numbered(number, [*own, *forest, *mail])[: max(height, 0)]
+        rows = numbered(number, [*own, *forest, *below])[: max(height, 0)]
         return [Text(), *rows] if rows and not (self.transcript.draft.joined and own) else rows
 
     def _forest(self, width: int, height: int, now: float, selected: Agent | None) -> list[Text]:
         drawing = tree.Tree(width, self.activities, now, selected)
         progress = self.activities[self.session.main].progress
-        batches = list(self._broods.items())
+        batches = list(self._batches.items())
         if selected and not self.shows(selected):
             batches = [("", self.session.main.children)]
         sizes = [len(tree.everyone(roots)) for _, roots in batches]
@@ -122,14 +125,14 @@ class View:
             thought = tree.last_rows(draft.thinking[-2000:], width - 2, THINKING_ROWS, f"{QUIET} italic")
             rows += hang(spinner(now) + " ", thought)
         for call in self.transcript.open.values():
-            if call["id"] not in self._broods:
+            if call["id"] not in self._batches:
                 mark = spinner(now) if call["id"] in main.started_calls else styled("○", QUIET)
                 output = tree.last_rows(activity.outputs.get(call["id"], ""), width - 4, OUTPUT_ROWS, QUIET)
                 rows += [fit(calls.headline(call, mark), width), *(styled("  │ ", QUIET) + row for row in output)]
         if activity.asking and activity.kind == "call":
             rows += [Text()] * bool(rows)
             rows.append(Text.assemble(spinner(now), " ", (one_line(activity.latest), "bold"), (" …", QUIET)))
-        elif not rows and (activity.asking or not self._broods):
+        elif not rows and (activity.asking or not self._batches):
             waited = figures.duration(now - (activity.began or main.last.time))
             rows.append(Text.assemble(spinner(now), (f" Working {waited}", QUIET)))
         return rows

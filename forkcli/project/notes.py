@@ -1,0 +1,139 @@
+"""Notes for the model: AGENTS.md, CLAUDE.md and their kin, with the files that they import."""
+
+import os
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from forkcli import config, path_patterns
+from forkcli.approval.restrictions import Restrictions
+from forkcli.project import front_matter, places
+from forkcli.protocol.errors import BadInputError
+from forkcli.workspace.git import repository_top
+
+DEEPEST_IMPORT = 5
+MOST_FILES = 200  # at one time, imports included
+_MOST_SPELLINGS = 64
+_CODE = re.compile(r"^ *(```|~~~).*?(?:^ *\1|\Z)|`[^`\n]*`", re.DOTALL | re.MULTILINE)
+_IMPORT = re.compile(r"(?<![^\s(*])@((?:\\ |[^\s\0]){1,500})")
+
+Warn = Callable[[str], None]
+
+
+class Note(NamedTuple):
+    path: Path
+    text: str
+
+    def __str__(self) -> str:
+        return f"## {self.path}\n\n{self.text}"
+
+
+class Notes:
+    def __init__(self, folder: Path, restrictions: Restrictions) -> None:
+        self._folder, self._top, self._restrictions = folder, repository_top(folder), restrictions
+        self.approved: Callable[[Path], bool] = lambda _: False  # a project's import from outside it
+        self.unapproved: list[Path] = []  # those that the last `at_start` left out
+        self.for_some_files: dict[Path, path_patterns.PathPatterns] | None = None  # the rules that have `paths`
+        self._given: set[Path] = set()
+
+    def at_start(self, warn: Warn) -> list[Note]:
+        """Those of the system prompt: the user's, then the project's from its top down to the working folder."""
+        self.unapproved, self.for_some_files, self._given = [], {}, set()
+        own = [*self._chief(config.settings_folder()), *places.users_claude("CLAUDE.md")]
+        own += (path for rules in places.users_claude("rules") for path in self._rules(rules, self._top, warn))
+        project = (path for place in places.from_the_top(self._folder) for path in self._files_in(place, warn))
+        return [*self._read(own, self._given, warn, own=True), *self._read(project, self._given, warn)]
+
+    def for_files(self, names: Iterable[str], known: Collection[str], warn: Warn) -> list[Note]:
+        """The notes of these files' folders, and the rules for them, less those whose paths are `known`."""
+        paths = [Path(os.path.normpath(self._folder / name)) for name in names]
+        if self.for_some_files is None:
+            self.at_start(lambda _: None)
+        above = places.from_the_top(self._folder)
+        folders = {each for path in paths for each in path.parents if each.is_relative_to(self._top)}
+        found = [path for place in sorted(folders.difference(above)) for path in self._files_in(place, warn)]
+        found += (rule for rule, covered in (self.for_some_files or {}).items() if any(map(covered.covers, paths)))
+        return list(self._read(found, self._given | {_real(path) for path in known}, warn))
+
+    def _files_in(self, place: Path, warn: Warn) -> list[Path]:
+        rules = place / ".claude" / "rules"
+        inside = self._rules(rules, place, warn) if _real(rules).is_relative_to(self._top) else []
+        return [*self._chief(place), place / ".claude" / "CLAUDE.md", *inside, place / "CLAUDE.local.md"]
+
+    def _chief(self, place: Path) -> list[Path]:
+        """Beside AGENTS.md, a CLAUDE.md is usually a copy. One that imports it has more to say."""
+        agents, claude = place / "AGENTS.md", place / "CLAUDE.md"
+        if not os.path.isfile(agents):  # noqa: PTH113 (never raises)
+            return [claude]
+        try:
+            adds = agents in _imports(Note(claude, front_matter.read_markdown(claude, self._folder)))
+        except BadInputError:
+            adds = False
+        return [agents, claude] if adds else [agents]
+
+    def _rules(self, rules: Path, anchor: Path, warn: Warn) -> list[Path]:
+        """Those that always hold. The others are put by until a file that they name is touched."""
+        always = []
+        for path in places.markdown_below(rules):
+            try:
+                globs = front_matter.read(path, self._folder).words("paths")
+            except BadInputError as error:
+                warn(str(error))
+                continue
+            if globs and self.for_some_files is not None:
+                spelt = (each if "/" in each else f"**/{each}" for glob in globs for each in _spellings(glob))
+                patterns = (pattern for each in spelt for pattern in path_patterns.under(anchor, each))
+                self.for_some_files[path] = path_patterns.PathPatterns(patterns)
+            else:
+                always.append(path)
+        return always
+
+    def _read(self, paths: Iterable[Path], seen: set[Path], warn: Warn, *, own: bool = False) -> Iterator[Note]:
+        """Each file once, followed by what it imports."""
+        waiting, room = [(path, 0) for path in paths][::-1], MOST_FILES
+        while waiting:
+            path, depth = waiting.pop()
+            if not os.path.isfile(path) or (real := _real(path)) in seen:  # noqa: PTH113 (never raises)
+                continue
+            seen.add(real)
+            if (room := room - 1) < 0:
+                return warn(f"{path} and later notes are not read: there are over {MOST_FILES}.")
+            if why := self._restrictions.denying("read_file", [str(path), str(real)]):
+                warn(f"A note is not read: {why}.")
+            elif depth and not (own or real.is_relative_to(self._top) or self.approved(real)):
+                self.unapproved.append(real)
+                warn(f"A note imports {real}, from outside the project. Say yes in `forkagent chat`, or pass --yes.")
+            elif note := self._note(real if depth else path, warn):
+                yield note
+                waiting += [(each, depth + 1) for each in _imports(note) if depth < DEEPEST_IMPORT][::-1]
+        return None
+
+    def _note(self, path: Path, warn: Warn) -> Note | None:
+        try:
+            is_rule = path in (self.for_some_files or {})
+            read = front_matter.read(path, self._folder).body if is_rule else None
+            text = (read or front_matter.read_markdown(path, self._folder)).strip()
+        except BadInputError as error:
+            warn(str(error))
+            return None
+        return Note(path, text) if text else None
+
+
+def _imports(note: Note) -> list[Path]:
+    """Most words after an @ are no file, and are passed over later."""
+    names = (name.replace("\\ ", " ").rstrip(".,;:!?)*") for name in _IMPORT.findall(_CODE.sub("", note.text)))
+    return [note.path.parent / os.path.expanduser(name) for name in dict.fromkeys(names)]  # noqa: PTH111 (never raises)
+
+
+def _spellings(glob: str) -> list[str]:
+    """`*.{ts,tsx}` as two globs."""
+    spelt = [""]
+    for number, part in enumerate(re.split(r"\{([^{}]*)\}", glob)):
+        choices = [each.strip() for each in part.split(",")] if number % 2 else [part]
+        spelt = [start + choice for start in spelt for choice in choices][:_MOST_SPELLINGS]
+    return spelt
+
+
+def _real(path: Path | str) -> Path:
+    return Path(os.path.realpath(path))
