@@ -114,16 +114,16 @@ async def log_out(name: str) -> int:
 
 
 async def _forget_login(name: str, entry: Entry) -> bool:
-    from mcp.client.oauth import OAuthError
+    from mcp.client.oauth import OAuthError, OAuthUnavailableError
 
     from forkcli.tools.mcp import oauth
 
     try:
         had_login = await oauth.log_out(entry)
-    except ValueError:  # its address is not one, so nobody has logged in to it
-        return False
-    except OAuthError as error:
+    except OAuthUnavailableError as error:
         raise ForkagentError(f"The login to {name} could not be forgotten: {cause(error, name)}.") from None
+    except OAuthError:  # its address is not one, so nobody has logged in to it
+        return False
     if had_login:
         say(f"Logged out of {name}.")
     return had_login

@@ -132,12 +132,17 @@ async def _list_tools(client: "mcp.Client") -> Listing:
 
 
 def cause(error: BaseException, server: str) -> str:
+    import httpx2
     from mcp.client.oauth import AuthorizationRequiredError
 
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     if isinstance(error, AuthorizationRequiredError):
         return f"it needs a login; run `forkagent mcp login {shlex.quote(server)}`"
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    if isinstance(error.__cause__, httpx2.TransportError):
+        return f"it cannot be reached ({str(error.__cause__) or 'it timed out'})"
     return str(error).rstrip(".") or type(error).__name__
 
 
