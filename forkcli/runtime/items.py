@@ -62,7 +62,7 @@ def _text(path: Path) -> str:
         raise BadInputError(f"{path}, line {line}: this is not UTF-8 text. Save it as UTF-8.") from None
     if "\0" in text:
         raise BadInputError(f"{path} is not text. Save it as CSV, JSON or plain lines.")
-    return text.rstrip("\x1a")
+    return (text if "\n" in text else text.replace("\r", "\n")).rstrip("\x1a")
 
 
 def _unfenced(text: str, path: Path, warn: Callable[[str], None]) -> str:
