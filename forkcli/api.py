@@ -33,6 +33,7 @@ class Result:
     error: str  # why, if the status is not "done"
     usage: dict[str, int]
     cost_usd: float | None  # None where the price is unknown
+    denied: tuple[dict[str, Any], ...] = ()  # the calls that were not allowed
 
 
 class Session:
@@ -58,9 +59,8 @@ class Session:
             await client.send(ops.Interrupt(everything=True))
             await client.send(ops.Wait())
             raise
-        return Result(
-            outcome.status, outcome.text, outcome.reason, msgspec.to_builtins(outcome.usage), outcome.cost_usd
-        )
+        usage, denied = msgspec.to_builtins((outcome.usage, outcome.denied))
+        return Result(outcome.status, outcome.text, outcome.reason, usage, outcome.cost_usd, denied)
 
     def follow(self, listener: Callable[[dict[str, Any]], object]) -> Callable[[], None]:
         """Call `listener` with each event, as `--json` prints it, until the function returned is called."""

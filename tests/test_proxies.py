@@ -35,3 +35,24 @@ async def test_a_proxy_is_used_though_another_is_unusable(monkeypatch):
             assert (await client.get("http://a.test/page")).text == "http://a.test/page"
             with pytest.raises(httpx2.ProxyError, match="socks5"):
                 await client.get("https://a.test/page")
+
+
+@pytest.mark.parametrize("scheme", ["http", "socks"])
+async def test_the_model_is_reached_through_a_proxy(desk, monkeypatch, scheme):
+    async def pour(reader, writer):
+        while data := await reader.read(1 << 16):
+            writer.write(data.replace(b"POST http://api.test/", b"POST /"))
+        writer.close()
+
+    async def proxy(reader, writer):
+        if scheme == "socks":
+            for answer in (b"\5\0", b"\5\0\0\1" + bytes(6)):
+                await reader.read(300)
+                writer.write(answer)
+        from_api, to_api = await asyncio.open_connection("127.0.0.1", httpx2.URL(desk.api.url).port)
+        await asyncio.gather(pour(reader, to_api), pour(from_api, writer))
+
+    async with await asyncio.start_server(proxy, "127.0.0.1", 0) as server:
+        monkeypatch.setenv("ALL_PROXY", f"{scheme}://127.0.0.1:{server.sockets[0].getsockname()[1]}")
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://api.test")
+        assert (await desk.ask()).text == "finished"

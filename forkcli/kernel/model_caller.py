@@ -42,6 +42,20 @@ class Answer:
     limited_by_budget: bool  # its `max_tokens` was lowered to fit the budget
 
 
+class _UsageWatch:
+    """Looks at a reply now and then, and tells when its usage has changed."""
+
+    def __init__(self, reply: Reply, tell: Callable[[Usage], None]) -> None:
+        self._reply, self._tell = reply, tell
+        self.timer = asyncio.get_running_loop().call_later(_NOTE_COST_SECONDS, self._look, None)
+
+    def _look(self, told: Usage | None) -> None:
+        usage = self._reply.usage
+        self.timer = asyncio.get_running_loop().call_later(_NOTE_COST_SECONDS, self._look, usage)
+        if usage and usage != told:
+            self._tell(usage)
+
+
 class ModelCaller:
     def __init__(self, journal: Journal, routes: Routes, budget: Budget, table: ProcessTable) -> None:
         self._journal, self._routes, self._budget, self._table = journal, routes, budget, table
@@ -133,19 +147,14 @@ class ModelCaller:
             if shown:
                 emit(Delta(agent=agent.id, kind=kind, text=text))
 
-        timer: asyncio.TimerHandle
-
-        def note_so_far(noted: Usage | None = None) -> None:
-            nonlocal timer
-            timer = loop.call_later(_NOTE_COST_SECONDS, note_so_far, usage := reply.usage)
-            if usage and usage != noted:
-                with contextlib.suppress(SaveError):  # the estimate stands
-                    note_cost(_charge(agent, route, usage, purpose))
+        def note_so_far(usage: Usage) -> None:
+            with contextlib.suppress(SaveError):  # the estimate stands
+                note_cost(_charge(agent, route, usage, purpose))
 
         reply = Reply(counted, lambda: lease.written(sent_at + route.spec.cache_seconds), delta)
         with self._journal.request() as note_cost:
             note_cost(_charge(agent, route, size.prompt_usage, purpose))
-            timer = loop.call_later(_NOTE_COST_SECONDS, note_so_far)
+            watch = _UsageWatch(reply, note_so_far)
             if shown:
                 self._table.mark_running(agent)
                 emit(RequestSent(agent=agent.id))
@@ -155,7 +164,7 @@ class ModelCaller:
                 else:
                     await route.provider.stream(history, size.max_tokens, reply)
             finally:
-                timer.cancel()
+                watch.timer.cancel()
                 if shown:
                     process = self._table.processes[agent.id]
                     process.draft = "" if reply.complete else reply.text or process.draft

@@ -35,6 +35,7 @@ class Call:
 class Result:
     content: str | list[Block]
     error: bool = False
+    denied: bool = False  # the error is that the call was not allowed
     # These are saved in one record with the result, so that a crash cannot separate them.
     collects: tuple[str, ...] = ()  # the ended children that it reports
     takes: tuple[int, ...] = ()  # the mail that it delivers

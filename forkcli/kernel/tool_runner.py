@@ -19,7 +19,7 @@ from forkcli.kernel.tool import Call, Phase, Result, Tool
 from forkcli.protocol import setups, wording
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import Block, Json, result_block
-from forkcli.protocol.errors import ToolError
+from forkcli.protocol.errors import DeniedError, ToolError
 from forkcli.protocol.records import Message, ToolEnd, ToolStart
 from forkcli.store.journal import Journal
 
@@ -95,7 +95,7 @@ class ToolRunner:
             self._end(agent, block, Result(str(error), error=True))
             raise
         except ToolError as error:
-            result = Result(str(error), error=True)
+            result = Result(str(error), error=True, denied=isinstance(error, DeniedError))
         except OSError as error:
             result = Result(f"{block['name']} failed: {error.strerror or error}.", error=True)
         self._end(agent, block, result)
@@ -130,7 +130,7 @@ class ToolRunner:
             raise ToolError(f"There is no tool {name!r}. Yours are: {', '.join(map(str, offered))}.")
         if agent.rights is not None and name not in agent.rights:
             allowed = ", ".join(sorted(agent.rights)) or "none"
-            raise ToolError(f"Your role does not allow {name}. The tools that you may use: {allowed}.")
+            raise DeniedError(f"Your role does not allow {name}. The tools that you may use: {allowed}.")
         if name not in self._tools:
             raise ToolError(f"{name} is not available on this machine now.")
         return self._tools[name]
@@ -147,6 +147,7 @@ class ToolRunner:
                 seen=result.seen,
                 changed=result.changed,
                 todo=result.todo,
+                denied=result.denied,
             )
         )
 

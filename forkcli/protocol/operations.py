@@ -10,7 +10,7 @@ from msgspec import UNSET, Struct
 from forkcli.protocol.agent import Bill
 from forkcli.protocol.blocks import Json
 from forkcli.protocol.records import CheckResult, ForkOptions, Item, Mode, State, Usage, Value, WorkspaceKind
-from forkcli.protocol.session import Session
+from forkcli.protocol.session import Denial, Session
 
 R = TypeVar("R")
 
@@ -22,7 +22,7 @@ class Operation(Struct, Generic[R], frozen=True, tag=True, tag_field="op"):
 
 
 class Outcome(Value, frozen=True):
-    """How the work ended. The usage and cost are those of every request since the last outcome."""
+    """How the work ended. The usage, the cost and the denials are those of the whole tree since the last outcome."""
 
     status: State
     text: str
@@ -30,6 +30,7 @@ class Outcome(Value, frozen=True):
     session: str | None  # the path of its file
     usage: Usage
     cost_usd: float | None
+    denied: tuple[Denial, ...] = ()
     check: CheckResult | None = None
     data: Any = UNSET  # the answer as JSON, where there is a schema and it fits
 
@@ -329,8 +330,8 @@ class WarmUp(Operation[None], frozen=True):
     runs = "at once"
 
 
-def outcome_of(session: Session, bill: Bill, path: str | None) -> Outcome:
+def outcome_of(session: Session, bill: Bill, path: str | None, denied: tuple[Denial, ...] = ()) -> Outcome:
     main = session.main
     text = "\n\n".join(filter(None, [session.answer(main), main.last.partial]))
     cost = None if bill.cost_usd is None else round(bill.cost_usd, 8)
-    return Outcome(main.status, text, main.last.reason, path, bill.usage, cost, main.last.check, main.last.data)
+    return Outcome(main.status, text, main.last.reason, path, bill.usage, cost, denied, main.last.check, main.last.data)

@@ -207,6 +207,7 @@ class ToolEnd(Event, frozen=True, kw_only=True, tag="tool_end"):
     diff: str = ""  # of an edit, shown to the user but not to the model
     seen: dict[str, str] = {}  # the files that it read or wrote, each with a hash of its bytes
     changed: tuple[str, ...] = ()
+    denied: bool = False  # by a rule, a hook, a role or the user, or because nobody could be asked
     todo: tuple[TodoItem, ...] | None = None  # the agent's to-do list from here on
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from forkcli.protocol.agent import Agent, Bill
+from forkcli.protocol.blocks import Json
 from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.records import (
     LIVE,
@@ -28,6 +29,7 @@ from forkcli.protocol.records import (
     ToolEnd,
     ToolStart,
     UserMap,
+    Value,
 )
 from forkcli.protocol.setups import BLANK
 
@@ -69,6 +71,15 @@ class FileChange:
     restores: int | None = None  # for a rewind: the files went back to how they were after this many changes
 
 
+class Denial(Value, frozen=True):
+    """A call that was not allowed."""
+
+    agent: str
+    tool: str
+    input: Json
+    reason: str
+
+
 class Session:
     header: Header
 
@@ -91,6 +102,7 @@ class Session:
         # These, and so the budgets, leave out what another program spent before an import.
         self.charges: list[Charge] = []
         self.bill = Bill()
+        self.denials: list[Denial] = []
         self.next_message_id = 1
         for record in records:
             self.apply(record)
@@ -265,6 +277,9 @@ class Session:
     def _tool_end(self, end: ToolEnd) -> None:
         agent = self.agents[end.agent]
         agent.ended_calls[end.call] = end
+        if end.denied and agent.head:
+            calls, reason = (call for call in agent.head.calls if call["id"] == end.call), str(end.result["content"])
+            self.denials += [Denial(agent.id, call["name"], call["input"], reason) for call in calls]
         agent.seen.maps[0].update(end.seen)
         agent.changed.update(end.changed)
         agent.todo = agent.todo if end.todo is None else end.todo

@@ -38,7 +38,7 @@ class Actions:
     def __init__(self, kernel: Kernel, toolset: Toolset) -> None:
         self._kernel, self._journal, self._session = kernel, kernel.journal, kernel.journal.session
         self._table, self._toolset = kernel.table, toolset
-        self._earlier_charges = len(self._session.charges)
+        self._earlier_charges, self._earlier_denials = len(self._session.charges), len(self._session.denials)
         kernel.machine.approvals.grant("bash", resume_options.recall(self._session.header.id).commands)
 
     def handlers(self) -> Handlers:
@@ -166,7 +166,8 @@ class Actions:
         for charge in session.charges[self._earlier_charges :]:
             bill.add(charge)
         self._earlier_charges = len(session.charges)
-        return ops.outcome_of(session, bill, str(path) if path else None)
+        denied, self._earlier_denials = session.denials[self._earlier_denials :], len(session.denials)
+        return ops.outcome_of(session, bill, str(path) if path else None, tuple(denied))
 
     async def interrupt(self, op: ops.Interrupt) -> None:
         main, process = self._session.main, self._table.processes.get(MAIN)

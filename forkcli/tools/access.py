@@ -9,7 +9,7 @@ from forkcli.approval import rules
 from forkcli.approval.queue import Request
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import clean
-from forkcli.protocol.errors import ToolError, WorkspaceError
+from forkcli.protocol.errors import DeniedError, ToolError, WorkspaceError
 from forkcli.protocol.records import Header
 from forkcli.store import index
 from forkcli.tools.context import ToolContext
@@ -34,7 +34,7 @@ class Access:
         if writing and self._workspaces.read_only(agent):
             planning = self._approvals.mode == "plan"
             why = "The user has chosen plan mode" if planning else "Your workspace is read-only"
-            raise ToolError(f"{why}, so no file may change. Say what you would change instead.")
+            raise DeniedError(f"{why}, so no file may change. Say what you would change instead.")
         try:
             whole = self.folder / os.path.expanduser(path)  # noqa: PTH111 (the Path method raises on an unknown user)
             workspace = self._workspaces.of(agent)

@@ -63,3 +63,14 @@ async def test_a_chat_is_preferred_to_a_later_map_until_the_user_speaks_in_that(
     assert (latest(), latest(prefer_chat=True)) == (mapped, chat)
     await desk.ask(resume=mapped)
     assert latest(prefer_chat=True) == mapped
+
+
+def test_the_result_lists_what_was_denied_in_this_run_anywhere_in_the_tree(desk):
+    desk.script(
+        main=[call("fork", prompts=["TASK-part"]), call("read_file", path="missing")],
+        part=[call("bash", command="touch a")],
+        next=[call("write_file", path="b", content="x")],
+    )
+    [denied] = desk.run("TASK-main")["denied"]
+    assert (denied["agent"], denied["tool"], denied["input"]) == ("1", "bash", {"command": "touch a"})
+    assert desk.cli("run", "-c", "TASK-next").err.endswith("These calls were denied:\n  write_file b\n")

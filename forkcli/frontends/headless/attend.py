@@ -17,6 +17,9 @@ from forkcli.protocol.errors import INTERRUPTED
 from forkcli.protocol.events import Note, SessionInfo
 from forkcli.protocol.operations import Interrupt, Operation, Outcome, Wait
 from forkcli.protocol.records import Event
+from forkcli.protocol.session import Denial
+
+_SHOWN_DENIALS = 10
 
 
 async def attend(work: Mapping[Client, Operation[Any]], *, as_json: bool, banner: bool = True) -> list[Outcome]:
@@ -61,6 +64,8 @@ def report(outcomes: Sequence[Outcome], *, as_json: bool, answers: bool = True, 
             if len(outcomes) > 1:
                 say(f"\n── {titles[number]}")
             print_answer(outcome.text)
+        if outcome.denied and not as_json:
+            say(_denials(outcome.denied))
         if outcome.status != "done":
             hint = f" Go on with: forkagent run --resume {handle(Path(outcome.session))}" if outcome.session else ""
             say(f"forkagent: {outcome.status}: {outcome.reason}{hint}")
@@ -71,6 +76,14 @@ def report(outcomes: Sequence[Outcome], *, as_json: bool, answers: bool = True, 
     return int(any(outcome.status != "done" for outcome in outcomes))
 
 
+def _denials(denied: Sequence[Denial]) -> str:
+    from forkcli.frontends.terminal.views.calls import subject
+
+    calls = list(dict.fromkeys(f"{each.tool} {subject({'name': each.tool, 'input': each.input})}" for each in denied))
+    more = [f"and {len(calls) - _SHOWN_DENIALS} more"] if len(calls) > _SHOWN_DENIALS else []
+    return "\n  ".join(["These calls were denied:", *(call[:200] for call in calls[:_SHOWN_DENIALS]), *more])
+
+
 def result_event(outcome: Outcome) -> dict[str, object]:
     result: dict[str, object] = {
         "type": "result",
@@ -79,6 +92,7 @@ def result_event(outcome: Outcome) -> dict[str, object]:
         "session": outcome.session,
         "cost_usd": outcome.cost_usd,
         "usage": outcome.usage,
+        "denied": outcome.denied,
     }
     if outcome.reason:
         result["error"] = outcome.reason

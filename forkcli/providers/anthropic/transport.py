@@ -79,6 +79,7 @@ class Transport:
 
     async def _read_stream(self, response: httpx2.Response, parser: Parser) -> None:
         rest = b""
+        response.request.headers = httpx2.Headers()  # they are sent, and take a tenth of a stream's memory
         async for data in response.aiter_bytes():
             whole_lines, _, rest = (rest + data).rpartition(b"\n")
             self._feed(response, parser, _events(whole_lines))

@@ -10,7 +10,7 @@ from forkcli.approval.queue import Request
 from forkcli.images import image_block
 from forkcli.kernel.tool import Call, Result, Tool
 from forkcli.protocol.blocks import Block, Json, clean_json, text_block
-from forkcli.protocol.errors import ToolError
+from forkcli.protocol.errors import DeniedError, ToolError
 from forkcli.store.output_files import OutputFiles
 from forkcli.tools.context import ToolContext
 from forkcli.tools.mcp.connection import legal
@@ -47,7 +47,9 @@ def _tool(context: ToolContext, server: Server, listed: "mcp.types.Tool", inputs
 
     async def permit(call: Call, given: Json) -> None:
         if context.workspaces.confined(call.agent) and not reads_only and not approvals.has_rule_for(name):
-            raise ToolError(f"{name} acts outside your workspace and is not marked read-only, so you may not call it.")
+            raise DeniedError(
+                f"{name} acts outside your workspace and is not marked read-only, so you may not call it."
+            )
         shown = json.dumps(inputs.for_server(given), indent=2, ensure_ascii=False)
         await approvals.require(Request(call.agent, name, (shown,), f"Call {name}", shown, offers=(name,)))
 
