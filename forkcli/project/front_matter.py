@@ -101,9 +101,10 @@ def _compose(text: str) -> Any:
         return yaml.compose(text, yaml.BaseLoader)
     entries = re.split(r"(?m)^(?=[\w-]+:(?:\s|$))", text)
     for number, entry in enumerate(entries[1:], 1):
-        try:
-            yaml.compose(entry, yaml.BaseLoader)
-        except yaml.YAMLError:
+        node = None
+        with contextlib.suppress(yaml.YAMLError):
+            node = yaml.compose(entry, yaml.BaseLoader)
+        if not isinstance(node, yaml.MappingNode):
             key, _, value = entry.partition(":")
             entries[number] = f"{key}: {json.dumps(value.strip(), ensure_ascii=False)}" + "\n" * entry.count("\n")
     return yaml.compose("".join(entries), yaml.BaseLoader)

@@ -189,7 +189,7 @@ class Runtime:
             return "", ""
         if workspace != "isolated":
             differ = "The files have changed since that message. `--workspace isolated` starts from them as they were."
-            return "", differ * (then != today)
+            return "", differ if then != today else ""
         if self.machine.snapshots.has(then):
             return await in_thread(lambda: self.machine.project.denied.removed_from(then)), ""
         return today, "This machine has no snapshot of the files at that message, so the branch starts from today's."

@@ -127,7 +127,7 @@ def main(
     sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     hidden = set(map(Path, json.load(sys.stdin)))
     try:
-        pattern = re.compile(expression, re.IGNORECASE * int(caseless))
+        pattern = re.compile(expression, re.IGNORECASE if caseless else re.NOFLAG)
         for name, path in files(Path(top), glob, lister.split(), Path(project), Path(copy) if copy else None):
             if hidden and not hidden.isdisjoint([name, *name.parents]):
                 continue

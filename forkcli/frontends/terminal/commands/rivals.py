@@ -70,7 +70,7 @@ async def compare(window: ChatWindow, _: str) -> None:
     if not rivals:
         raise BadInputError("There is nothing to compare. /try starts rivals, and so does `forkagent fork` in a shell.")
     window.print(lambda width: comparison.rows(rivals, width))
-    choices = [Choice(each.prompt, comparison.facts(each).plain) for each in rivals]
+    choices = [Choice(each.prompt, each.model if len({one.model for one in rivals}) > 1 else "") for each in rivals]
     while await window.ask(picker := NumberPicker("Pick one: its files land, and you go on from it", choices)):
         if picker.chosen is None:
             break

@@ -55,13 +55,15 @@ class Picker:
         if len(self.matches) > room:
             title.append(f"  {self.place + 1} of {len(self.matches):,}", QUIET)
         rows = menu([self.choices[index] for index in self.matches], self.place, width, room)
-        return [Text(), title, *(rows or [styled("    Nothing matches.", QUIET)] * bool(self.choices))]
+        if self.choices and not rows:
+            rows = [styled("    Nothing matches.", QUIET)]
+        return [Text(), title, *rows]
 
 
 class NumberPicker(Picker):
     """A choice is made by its digit, and `d` before the digit asks for its diff. It starts on "None"."""
 
-    hints = (("digit enter", "pick"), ("d digit enter", "open its diff"), ("esc", "none"))
+    hints = (("2 enter", "pick rival 2"), ("d2 enter", "see its diff"), ("esc", "none"))
 
     def __init__(self, title: str, choices: Sequence[Choice]) -> None:
         numbered = [Choice(f"{number}  {label}", note) for number, (label, note) in enumerate(choices, 1)]

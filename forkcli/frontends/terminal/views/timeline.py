@@ -54,7 +54,7 @@ def _pieces(reply: Message, usage: Usage, began: float, ended: float) -> Iterato
         elif block["type"] == "thinking":
             words += [("thinking", text) for text in piece.findall(block.get("thinking", ""))]
         elif block["type"] == "text":
-            words += [("text", "\n")] * any(kind == "text" for kind, _ in words)
+            words += [("text", "\n")] if any(kind == "text" for kind, _ in words) else []
             words += [("text", text) for text in piece.findall(block["text"])]
     for index, (kind, text) in enumerate(words, 1):
         at = began + (ended - began) * index / (len(words) + 1)

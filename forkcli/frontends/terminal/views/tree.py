@@ -62,6 +62,8 @@ def tally(agents: Iterable[Agent]) -> str:
 
 
 def headcount(roots: Sequence[Agent]) -> str:
+    if roots and roots[0].start.terms.rival:
+        return figures.count(len(roots), "rival")
     nouns = ("item", "items") if roots and roots[0].start.item is not None else ("child", "children")
     return figures.count(len(roots), *nouns)
 

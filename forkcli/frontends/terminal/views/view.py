@@ -130,7 +130,7 @@ class View:
                 output = tree.last_rows(activity.outputs.get(call["id"], ""), width - 4, OUTPUT_ROWS, QUIET)
                 rows += [fit(calls.headline(call, mark), width), *(styled("  │ ", QUIET) + row for row in output)]
         if activity.asking and activity.kind == "call":
-            rows += [Text()] * bool(rows)
+            rows += [Text()] if rows else []
             rows.append(Text.assemble(spinner(now), " ", (one_line(activity.latest), "bold"), (" …", QUIET)))
         elif not rows and (activity.asking or not self._batches):
             waited = figures.duration(now - (activity.began or main.last.time))
