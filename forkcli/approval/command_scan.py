@@ -4,12 +4,14 @@ It sees through quotes, substitutions, assignments, wrappers such as `sudo`, and
 an alias or a script.
 """
 
+import functools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 _DEEPEST = 4  # of `sh -c` and `eval` inside each other
 _MOST_WRAPPERS = 32
+_MOST_UNENDED = 8  # here-documents, each of which costs a search to the end of the text
 _UNQUOTED = re.compile(
     r"""(?P<open>[$<>]?\(|`)|(?P<close>\))|(?P<quote>\$?")|\$?'(?P<literal>[^']*)'?|(?P<space>[ \t]+|\\\n)"""
     r"""|\\(?P<escaped>.)|<<-?[ \t]*(?P<document>\\?\w+|'[^'\n]+'|"[^"\n]+")|(?P<redirect><<<|&?>>?[&|]?|<&?)"""
@@ -45,6 +47,7 @@ class _Level:
     redirect: str = ""
 
 
+@functools.lru_cache(16)  # a line is looked at several times on its way to approval
 def scan(line: str) -> Found:
     found, scripts = Found(), [line]
     for _ in range(_DEEPEST):
@@ -58,7 +61,7 @@ def scan(line: str) -> Found:
 class _Scanner:
     def __init__(self, text: str, found: Found) -> None:
         self._text, self._found, self._at = text, found, 0
-        self._levels = [_Level()]
+        self._levels, self._unended = [_Level()], 0
         self._documents: list[str] = []  # the delimiters of here-documents that begin on the next line
 
     def run(self) -> None:
@@ -101,9 +104,10 @@ class _Scanner:
 
     def _skip_documents(self) -> None:
         """A here-document is text, but for its substitutions, and unless a shell reads it."""
-        for delimiter in self._documents:
+        for delimiter in self._documents if self._unended < _MOST_UNENDED else ():
             start, name = self._at, delimiter.strip("'\"\\")
             end = re.compile(rf"^\t*{re.escape(name)}$", re.MULTILINE).search(self._text, start)
+            self._unended += 0 if end else 1
             if not end or (self._found.commands and self._found.commands[-1][0] in _SHELLS):
                 break
             self._at = end.end()

@@ -1,5 +1,6 @@
 """Deny and ask rules. They only take rights away, so they need no trust, and they come before modes and allow rules."""
 
+import functools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -9,7 +10,7 @@ from forkcli.approval.rules import EDIT_TOOLS, READ_TOOLS, Rule
 from forkcli.path_patterns import PathPatterns
 from forkcli.protocol.errors import DeniedError
 
-_MOST_FOLDERS = 16
+_MOST_FOLDERS, _MOST_FILES = 8, 100  # that are looked at in one line
 
 
 class Restrictions:
@@ -70,18 +71,22 @@ def _matches_in_line(rules: Sequence[Rule], line: str) -> Iterator[tuple[Rule, s
     commands = [" ".join(words) for words in found.commands]
     read = [word for words in found.commands if words[0] in reading.PRINTERS for word in _files_read_by(words)]
     written = [word for words in found.commands if words[0] == "tee" for word in words[1:]]
+    written += found.outputs
     moves = [words[1] for words in found.commands if words[0] == "cd" and words[1:]][:_MOST_FOLDERS]
+
+    @functools.cache
+    def spellings(folder: Path, name: str) -> list[str]:
+        paths = [str(_path(start, name)) for start in (folder, *(_path(folder, move) for move in moves))]
+        return [spelling for path in paths if "\0" not in path for spelling in (path, os.path.realpath(path))]
+
     for rule in rules:
         if rule.paths is None:
             # The scan drops quotes and splits at operators, so a pattern that has any is tried on the line too.
             whole = [" ".join(line.split())] if set("".join(rule.patterns)) & set("|&;<>()'\"`") else []
             yield from ((rule, f"`{text[:200]}`") for text in [*commands, *whole] if rule.covers("bash", text))
             continue
-        names = [*written, *found.outputs, *([*read, *found.inputs] if rule.tools == READ_TOOLS else [])]
-        folders = [rule.folder, *(_path(rule.folder, move) for move in moves)]
-        for name in names:
-            paths = [_path(folder, name) for folder in folders if "\0" not in f"{folder}{name}"]
-            if any(rule.paths.covers(path) or rule.paths.covers(os.path.realpath(path)) for path in paths):
+        for name in [*written, *([*found.inputs, *read] if rule.tools == READ_TOOLS else [])][:_MOST_FILES]:
+            if any(map(rule.paths.covers, spellings(rule.folder, name))):
                 yield rule, name
 
 

@@ -13,8 +13,8 @@ from forkcli.protocol.records import ForkOptions
 from forkcli.store.journal import Journal
 
 _MODES = {
-    "ask": "edits, merges and commands need the user's approval",
-    "edits": "edits and merges in the project are allowed, and commands need the user's approval",
+    "ask": "edits, merges and commands that do more than read need the user's approval",
+    "edits": "edits and merges in the project are allowed, and commands that do more than read need approval",
     "plan": "no file may change and commands run read-only, so look, then say what you would do",
     "yes": "nothing needs approval",
 }

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Coroutine, Mapping, Sequence
 
 from forkcli.approval.queue import Ruling
 from forkcli.approval.restrictions import Restrictions
@@ -46,6 +46,7 @@ class Hooks:
         self._briefings, self._output_files = briefings, output_files
         self._runner = HookRunner(machine, workspaces, commands, output_files)
         self._warned: set[str] = set()
+        self._running: set[asyncio.Task[Answers]] = set()
 
     async def session_start(self, agent: Agent, source: str) -> str:
         """Returns what the model is to be told. Variables that a hook exports reach the commands that follow."""
@@ -54,7 +55,8 @@ class Hooks:
         exports = None if self._runner.is_confined(agent) else self._output_files.new_file("exports")
         try:
             fields = {"source": source, "model": agent.setup.model}
-            answers = await self._fire(agent, hooks, fields, {"CLAUDE_ENV_FILE": str(exports or os.devnull)})
+            variables = {"CLAUDE_ENV_FILE": str(exports or os.devnull)}
+            answers = await self._unless_interrupted(self._fire(agent, hooks, fields, variables))
             if exports and exports.is_file() and exports.stat().st_size:
                 await self._commands.take_exports(exports)
         finally:
@@ -66,7 +68,9 @@ class Hooks:
 
     async def user_prompt(self, prompt: str) -> str:
         """Returns what the model is to be told with it. Raises ForkagentError if it may not be sent."""
-        answers = await self._fire(self._journal.session.main, self._for("UserPromptSubmit"), {"prompt": prompt})
+        if not (hooks := self._for("UserPromptSubmit")):
+            return ""
+        answers = await self._unless_interrupted(self._fire(self._journal.session.main, hooks, {"prompt": prompt}))
         if reasons := [*answers.stops, *answers.blocks]:
             raise ForkagentError(f"A UserPromptSubmit hook blocked this prompt: {' '.join(reasons)}")
         return _news("UserPromptSubmit", answers.context)
@@ -130,6 +134,21 @@ class Hooks:
         main, fields = self._journal.session.main, {"notification_type": kind, "message": message, "title": "forkagent"}
         if hooks := self._for("Notification", [kind]):
             self._commands.detach(main, self._fire_unheeded(main, hooks, fields))
+
+    def interrupt(self) -> None:
+        """Stop the hooks that a prompt is waiting for."""
+        for task in self._running:
+            task.cancel()
+
+    async def _unless_interrupted(self, firing: Coroutine[None, None, Answers]) -> Answers:
+        self._running.add(task := asyncio.create_task(firing))
+        task.add_done_callback(self._running.discard)
+        try:
+            return await task
+        except asyncio.CancelledError:
+            if (current := asyncio.current_task()) and current.cancelling():
+                raise
+            return Answers(stops=["It was interrupted."])
 
     def _for(self, event: HookEvent, names: Collection[str] = ()) -> list[Hook]:
         hooks = (hook for hook in self._machine.hooks if hook.event == event and hook.matches(names))

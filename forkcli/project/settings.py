@@ -14,6 +14,8 @@ from forkcli.project.settings_file import SettingsFile, read_json, read_toml
 from forkcli.protocol.errors import BadInputError
 from forkcli.workspace.git import repository_top
 
+SAVED_FOLDER = "allowed"
+
 
 def settings_files(folder: Path) -> list[SettingsFile]:
     """The user's, then the project's from its top down. Raises BadInputError if a deny rule may be unreadable."""
@@ -43,7 +45,7 @@ def saved_rules_file(folder: Path) -> Path:
     """It lies outside the project, so it needs no trust, and no agent's edit or `git pull` can add to it."""
     top = repository_top(folder)
     name = f"{top.name[:50]}-{hashlib.sha256(os.fsencode(top)).hexdigest()[:12]}.json"
-    return config.settings_folder() / "allowed" / name
+    return config.settings_folder() / SAVED_FOLDER / name
 
 
 def save_rules(folder: Path, texts: Iterable[str]) -> Path:

@@ -170,6 +170,7 @@ class Actions:
         return ops.outcome_of(session, bill, str(path) if path else None, tuple(denied))
 
     async def interrupt(self, op: ops.Interrupt) -> None:
+        self._kernel.hooks.interrupt()
         main, process = self._session.main, self._table.processes.get(MAIN)
         awaited = [
             child

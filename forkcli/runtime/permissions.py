@@ -36,6 +36,10 @@ class Permissions:
         """Claude Code's `disableAllHooks` holds for Claude Code's files."""
         return self._hooks_off and file.path.suffix == ".json"
 
+    def have_changed(self) -> bool:
+        """Whether the files now hold other rules or hooks, apart from the saved "always" answers."""
+        return _summary(self.files) != _summary(settings.settings_files(self._folder))
+
     def warnings(self) -> list[str]:
         said = []
         for file in self.files:
@@ -47,3 +51,8 @@ class Permissions:
             if file.owner == "project" and file.grants and (why := self.withheld(file)):
                 said.append(f"Not using the allow rules and hooks in {name}: {why}.")
         return said
+
+
+def _summary(files: list[SettingsFile]) -> list[str]:
+    listed = (file for file in files if file.path.parent.name != settings.SAVED_FOLDER)
+    return [text for file in listed for text in (*(rule.text for rule in (*file.deny, *file.ask)), *file.grants)]

@@ -237,6 +237,10 @@ class Runtime:
                 await self._servers.reload(self.server_entries(journal.warn))
             await self._install(kernel, toolset)
             toolset.reload()
+            if await in_thread(self.permissions.have_changed):
+                journal.warn(
+                    "The rules or hooks in the settings files have changed. Start forkagent again to use them."
+                )
 
         actions = Actions(kernel, toolset)
         handlers: Handlers = {

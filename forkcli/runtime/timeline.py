@@ -58,6 +58,7 @@ async def merge(kernel: Kernel, tip: Message) -> str:
     base, theirs = (session.snapshots.get(message.id, "") for message in (branch[0], tip))
     changed: tuple[str, ...] = ()
     if base and theirs and base != theirs:
+        theirs = await in_thread(_without_deletions_by_hand, kernel, base, theirs)
         changed = await bring_in(kernel, MAIN, Patch(base, theirs), session.git_branches[tip.id], "Nothing was merged")
     asked = "\n".join(message.text for message in branch if message.kind in ("prompt", "task"))
     concluded = next((message.text for message in reversed(branch) if message.kind == "reply" and message.text), "")
@@ -67,6 +68,18 @@ async def merge(kernel: Kernel, tip: Message) -> str:
     told = f"The user merged in another branch of this conversation. {files}"
     kernel.mailboxes.notify(session.main, f"{told}\n\nIt was asked:\n{asked}\n\nIt concluded:\n{concluded}")
     return f"The branch's conclusion goes to the model with your next prompt. {files}"
+
+
+def _without_deletions_by_hand(kernel: Kernel, base: str, theirs: str) -> str:
+    """A file that a deny rule took out of the snapshots looks as if the user had deleted it, but is still on disk."""
+    snapshots = kernel.machine.snapshots
+    snapshots.require(base, theirs)
+    if not (gone := {change.path for change in snapshots.changes(base, theirs) if change.new is None}):
+        return theirs
+    steps = [each for each in kernel.journal.session.file_changes if each.owner == MAIN and each.by == USER]
+    known = (each for each in steps if snapshots.has(each.before) and snapshots.has(each.after))
+    by_hand = {change.path for each in known for change in snapshots.changes(each.before, each.after) if not change.new}
+    return snapshots.restore(theirs, gone & by_hand, base)
 
 
 async def merge_child(kernel: Kernel, child: Agent) -> str:

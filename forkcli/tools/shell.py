@@ -1,6 +1,7 @@
 """bash, and bash_output for the commands that run in the background."""
 
 import asyncio
+import contextlib
 import itertools
 from functools import partial
 from typing import Annotated
@@ -61,7 +62,8 @@ class ShellTools:
             name = f"job{next(self._numbers)}"
             commands.background.setdefault(agent.id, {})[name] = Background(command, task)
             return await self._output(call, OutputArguments(name, wait_s=_FIRST_OUTPUT_SECONDS))
-        async with self._workspaces.watching(agent, given.command) as changed:
+        watching = contextlib.nullcontext(list[str]()) if reading else self._workspaces.watching(agent, given.command)
+        async with watching as changed:
             done = await execute(timeout=given.timeout_s)
         ending = f"\n[The command {done.ending}.]" if done.code else ""
         output = without_escapes(done.output).rstrip()

@@ -53,6 +53,25 @@ async def test_a_rule_that_comes_later_takes_the_file_out_of_snapshots_and_a_rew
     assert desk.read(".env") == "NEWER" and not (desk.work / "a.txt").exists()
 
 
+async def test_merging_a_branch_that_ran_under_a_deny_rule_does_not_delete_the_file(desk):
+    desk.write({".env": SECRET})
+    desk.script(more=[call("write_file", path="a.txt", content="x")])
+    session = (await desk.ask()).session
+    await desk.ask("TASK-more", session, yes=True, deny=("Read(.env)",))
+    async with desk.chat(session) as chat:
+        tip = desk.session.main.head.id
+        await chat.rewind(0, files=True)
+        await chat.send(ops.MergeBranch(tip))
+    assert desk.read(".env") == SECRET and desk.read("a.txt") == "x"
+
+
+async def test_an_ask_rule_for_a_path_asks_about_a_merge_even_with_yes(desk):
+    desk.script(main=[call("fork", prompts=["TASK-part"], workspace="isolated")], part=[bash("touch lock.json")])
+    desk.configure('ask = ["edit_file(lock.json)"]')
+    await desk.ask(yes=True)
+    assert "ask rule" in desk.of("TASK-main")[1].results[0] and not (desk.work / "lock.json").exists()
+
+
 async def test_a_read_only_child_lists_a_history_that_holds_a_denied_file_but_cannot_print_it(desk):
     desk.write({".env": SECRET})
     desk.commit_all()

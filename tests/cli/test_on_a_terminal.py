@@ -33,3 +33,21 @@ def test_trust_and_the_model_are_each_asked_about_once(desk, terminal):
         terminal.press(answer, "Enter")
     terminal.see("❯")
     assert desk.cli("run", "TASK-main").err.startswith("mine:claude-opus-5-6") and (desk.work / "ran").exists()
+
+
+def test_claude_codes_settings_are_offered_once_and_always_can_be_saved(desk, terminal):
+    (desk.home / ".claude").mkdir()
+    (desk.home / ".claude/settings.json").write_text('{"permissions": {"allow": ["Bash(touch:*)"]}}')
+    desk.configure("[limits]\nbudget = 5\n")
+    desk.write({".claude/settings.json": '{"hooks": {"Stop": [{"hooks": [{"command": "touch stopped"}]}]}}'})
+    desk.script(main=[call("bash", command="touch a && mkdir -p b")])
+    terminal.open("chat", "TASK-main")
+    for question in ("Bash(touch:*)", "hook Stop: touch stopped"):
+        terminal.see(question)
+        terminal.press("y", "Enter")
+    terminal.see("5 Always, in this project")
+    terminal.await_choices()
+    terminal.press("5")
+    terminal.see("Saved bash(")
+    terminal.wait((desk.work / "stopped").exists)
+    assert (desk.home / "forkagent/config.toml").read_text() == "use_claude_settings = true\n[limits]\nbudget = 5\n"

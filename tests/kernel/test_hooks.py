@@ -72,6 +72,17 @@ async def test_a_blocked_prompt_is_neither_sent_nor_saved(desk):
     assert not desk.api.asked and not desk.session.messages
 
 
+async def test_an_interrupt_stops_a_prompts_hook_and_the_prompt(desk):
+    hooks(desk, UserPromptSubmit="touch began; sleep 600")
+    async with desk.chat() as chat:
+        chat.say("TASK-main")
+        await eventually((desk.work / "began").exists)
+        chat.interrupt()
+        with pytest.raises(ForkagentError, match="interrupted"):
+            await chat.settled()
+    assert not desk.api.asked
+
+
 @pytest.mark.parametrize(
     "command, options, made, said",
     [
