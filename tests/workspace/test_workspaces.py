@@ -100,7 +100,7 @@ async def test_a_read_only_child_cannot_write_by_any_route(desk):
 
 
 async def test_without_bubblewrap_the_shell_needs_approval_and_a_notice_says_why(desk, unconfined):
-    desk.script(main=[call("fork", prompts=["TASK-part"], workspace="read-only")], part=[call("bash", command="ls")])
+    desk.script(main=[call("fork", prompts=["TASK-part"], workspace="read-only")], part=[call("bash", command="id")])
     await desk.ask()
     assert "Denied" in desk.of("TASK-part")[1].results[0] and "bubblewrap does not work" in desk.notes
 
