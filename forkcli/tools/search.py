@@ -10,6 +10,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from forkcli import config
 from forkcli.kernel.tool import Arguments, Call, Result, Tool
 from forkcli.protocol.errors import ToolError
 from forkcli.sandbox.shell import Command
@@ -73,13 +74,14 @@ class SearchTools:
         return Result(found or "Nothing matches.")
 
     async def _hidden(self, call: Call, place: Place) -> list[str]:
-        """The paths below `place` that a rule keeps from searches, named as the search will name them."""
+        """The paths below `place` that searches leave out, named as the search will name them."""
         restrictions = self._context.approvals.restrictions
         approved = restrictions.unsearchable.covers(place.known)  # an ask rule covers it, and the user said yes
-        if not (patterns := restrictions.unreadable if approved else restrictions.unsearchable):
-            return []
-        found = await asyncio.to_thread(patterns.find, place.known, place.real)
-        if place.known in self._context.root.parents:
+        patterns = restrictions.unreadable if approved else restrictions.unsearchable
+        found = await asyncio.to_thread(patterns.find, place.known, place.real) if patterns else []
+        if place.known in (copies := config.data_folder() / "projects").parents:  # they may hold denied files too
+            found.append(copies)
+        if patterns and place.known in self._context.root.parents:
             project = await self._access.place(call.agent, str(self._context.root))
             found += await asyncio.to_thread(patterns.find, project.known, project.real)
         inside = place.known.is_relative_to(self._access.folder)
