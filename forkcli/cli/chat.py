@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Argument
 
+from forkcli.cli.common import detaching
 from forkcli.cli.common import flags as shared
 from forkcli.cli.common.flags import ModelFlags, with_model_flags
 from forkcli.cli.common.sessions import to_resume
@@ -17,8 +18,10 @@ def chat(
     resume: shared.Resume = None,
 ) -> None:
     """Chat with the agent. Without a terminal, it reads one prompt a line."""
+    if detaching.on_terminal():
+        detaching.fork_worker()
     from forkcli.cli.common import launch
-    from forkcli.cli.work.chat import converse
+    from forkcli.cli.work.chat import start_chat
 
     path = to_resume(latest, resume, prefer_chat=True)
-    launch.run(converse(flags, prompt, lambda runtime: runtime.resume(path) if path else runtime.new(), new=not path))
+    launch.run(start_chat(flags, prompt, path))

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from forkcli.cli.common import detaching
 from forkcli.cli.common import flags as shared
 from forkcli.cli.common.flags import ModelFlags, with_model_flags
 from forkcli.protocol.errors import BadInputError
@@ -21,6 +22,7 @@ def fork(
     agent: shared.AgentId = "main",
     workspace: shared.Workspace = None,
     check: shared.Check = None,
+    detach: shared.Detach = False,
     as_json: shared.Json = False,
 ) -> None:
     """Start a new session from any message of another, which stays as it is."""
@@ -29,14 +31,16 @@ def fork(
         session = prompts.pop(0)
     if len(prompts) > 1 and all(len(prompt.split()) <= 1 for prompt in prompts):
         raise BadInputError(f'Each argument is a prompt of its own. For one prompt, add quotes: "{" ".join(prompts)}".')
-    if not all(map(str.strip, prompts)) or (as_json and not prompts):
+    if not all(map(str.strip, prompts)) or ((as_json or detach) and not prompts):
         raise BadInputError("A prompt is empty or missing. Say what the branch is to do.")
+    if detach or (not prompts and detaching.on_terminal()):
+        detaching.fork_worker()
     from forkcli.cli.common import launch
     from forkcli.cli.work.fork import Point, fork_by_hand
     from forkcli.store import index
 
     path = index.find(session) if session is not None else index.latest(Path.cwd(), skip_fresh_forks=True)
-    launch.run(fork_by_hand(flags, Point(path, agent, at), prompts, workspace, check, as_json=as_json))
+    launch.run(fork_by_hand(flags, Point(path, agent, at), prompts, workspace, check, detach=detach, as_json=as_json))
 
 
 def _names_a_file(argument: str) -> bool:

@@ -9,7 +9,24 @@ from typing import Annotated
 
 import typer
 
-from forkcli.cli import chat, compare, diff, doctor, export, fork, import_, jobs, merge, replay, rm, run, show, worker
+from forkcli.cli import (
+    chat,
+    compare,
+    diff,
+    doctor,
+    export,
+    fork,
+    import_,
+    jobs,
+    merge,
+    replay,
+    rm,
+    run,
+    running,
+    show,
+    worker,
+)
+from forkcli.cli.acp import acp
 from forkcli.cli.bisect import bisect
 from forkcli.cli.blame import blame
 from forkcli.cli.commit import commit
@@ -37,6 +54,11 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "run": run.run,
     "fork": fork.fork,
     "map": map_items,
+    "ps": running.ps,
+    "attach": running.attach,
+    "tell": running.tell,
+    "stop": running.stop,
+    "wait": running.wait,
     "replay": replay.replay,
     "show": show.show,
     "list": list_sessions,
@@ -50,6 +72,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "commit": commit,
     "blame": blame,
     "bisect": bisect,
+    "acp": acp,
     "worker": worker.worker,
     "jobs": jobs.jobs,
     "gc": collect_garbage,

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from forkcli.cli.common import detaching
 from forkcli.cli.common import flags as shared
 from forkcli.cli.common.database import Url, require
 from forkcli.cli.common.flags import ModelFlags, with_model_flags
@@ -26,15 +27,19 @@ def map_items(
     repair: Annotated[bool, Option("--repair", help="An item whose changes conflict redoes them. Isolates.")] = False,
     schema: Annotated[Path | None, Option(metavar="FILE", help="A JSON Schema that each answer must fit.")] = None,
     database: Url = None,
-    detach: Annotated[bool, Option("--detach", help="With --database: print the job's id, and do not wait.")] = False,
+    detach: Annotated[
+        bool, Option("--detach", help="Print the session's or job's id, and go on in the background.")
+    ] = False,
     as_json: shared.Json = False,
 ) -> None:
     """Fork a child for each item of a file: here, or with --database on the workers that serve it."""
-    url = require(database) if database or detach else ""
-    if detach and out:
+    url = require(database) if database else ""
+    if url and detach and out:
         raise BadInputError("A detached job writes no file. Give --out later, to `forkagent jobs follow`.")
     if repair and url:
         raise BadInputError("--repair does not work with --database: changes are merged here, after the workers end.")
+    if detach and not url:
+        detaching.fork_worker()
     from forkcli.cli.common import launch
     from forkcli.cli.work.map_items import MapInput, run_map
 
@@ -46,4 +51,4 @@ def map_items(
 
         launch.run(jobs.submit(url, flags, given, session, detach=detach, as_json=as_json))
     else:
-        launch.run(run_map(flags, given, session, as_json=as_json))
+        launch.run(run_map(flags, given, session, detach=detach, as_json=as_json))

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
+from forkcli.cli.common import detaching
 from forkcli.cli.common import flags as shared
 from forkcli.cli.common.flags import ModelFlags
 
@@ -25,7 +26,8 @@ def replay(
 
     path, saved = load(str(config.examples_folder() / DEMO) if demo else session)
     if chosen := asyncio.run(play(saved.records, speed=speed, instant=instant)):
+        detaching.fork_worker()
         from forkcli.cli.common import launch
         from forkcli.cli.work.fork import Point, fork_by_hand
 
-        launch.run(fork_by_hand(ModelFlags(), Point(path, *chosen), [], None, None, as_json=False))
+        launch.run(fork_by_hand(ModelFlags(), Point(path, *chosen), [], None, None, detach=False, as_json=False))

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from forkcli.cli.common import detaching
 from forkcli.cli.common import flags as shared
 from forkcli.cli.common.flags import ModelFlags, with_model_flags
 from forkcli.cli.common.sessions import to_resume
@@ -23,6 +24,7 @@ def run(
     check: Annotated[str | None, Option(metavar="COMMAND", help="A command that must pass when it ends.")] = None,
     schema: Annotated[Path | None, Option(metavar="FILE", help="A JSON Schema that the answer must fit.")] = None,
     append_system_prompt: Annotated[str | None, Option(metavar="TEXT", help="Instructions for every agent.")] = None,
+    detach: shared.Detach = False,
     as_json: shared.Json = False,
 ) -> None:
     """Run one prompt, with no questions asked. With -c or --resume and no prompt, finish what was cut off."""
@@ -44,6 +46,8 @@ def run(
     if dash is not None and not piped.strip():
         say("stdin is empty, so the prompt goes alone.")
     path = to_resume(latest, resume)
+    if detach:
+        detaching.fork_worker()
     from forkcli.cli.common import launch
     from forkcli.cli.work.run import run_prompt
     from forkcli.protocol.blocks import clean
@@ -56,4 +60,6 @@ def run(
         if prompt is None
         else Prompt(prompt, attach=typed, piped=piped, check=check and clean(check), schema=answer_schema)
     )
-    launch.run(run_prompt(flags, first, path, append_system_prompt, reads_stdin=reads_stdin, as_json=as_json))
+    launch.run(
+        run_prompt(flags, first, path, append_system_prompt, reads_stdin=reads_stdin, detach=detach, as_json=as_json)
+    )

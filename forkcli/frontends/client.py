@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from forkcli.protocol.connection import Connection
 from forkcli.protocol.events import Listener, Note, QuestionAsked, QuestionClosed, SessionInfo
 from forkcli.protocol.operations import Operation, Prompt
-from forkcli.protocol.records import Event
+from forkcli.protocol.records import Event, Message
 from forkcli.protocol.session import Session
 
 R = TypeVar("R")
@@ -19,10 +19,12 @@ class Client:
 
     info: SessionInfo
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, *, remote: bool = False) -> None:
+        self.remote = remote  # the session runs in another process, and goes on when this closes
         self._connection, self._subscription = connection, connection.subscribe()
         self.session = Session()
         self.questions: dict[int, QuestionAsked] = {}  # those that are open, in the order asked
+        self.closing = False
         self.number = 0  # of the latest event
         self.unanswered: list[Operation[Any]] = []
         self._listeners: list[Listener] = []
@@ -60,12 +62,12 @@ class Client:
             listener(note)
         self.number = latest
         self._listeners.append(listener)
-        self._showing_notes += notes
+        self._showing_notes += int(notes)
 
         def stop() -> None:
             self.catch_up()
             self._listeners.remove(listener)
-            self._showing_notes -= notes
+            self._showing_notes -= int(notes)
 
         return stop
 
@@ -81,6 +83,7 @@ class Client:
                     )
 
     async def close(self) -> None:
+        self.closing = True
         try:
             await self._connection.close()
         finally:
@@ -102,5 +105,8 @@ class Client:
                 self.questions.pop(event.id, None)
             case Note() if not self._showing_notes:
                 self._unheard.append((self.number, event))
+            case Message(kind="prompt") if self.remote:
+                self._unheard.clear()  # whoever typed it has seen those
+                self.session.apply(event)
             case _:
                 self.session.apply(event)

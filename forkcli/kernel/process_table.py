@@ -152,10 +152,13 @@ class ProcessTable:
         self._bug = error
         return ended("failed", f"This is a bug in forkagent: {error!r}")
 
-    async def settled(self) -> None:
-        """Wait until no agent is live. A bug that one of them met is raised here."""
+    async def idle(self) -> None:
         while self.processes:
             await self._empty.wait()
+
+    async def settled(self) -> None:
+        """Wait until no agent is live. A bug that one of them met is raised here."""
+        await self.idle()
         if bug := self._bug:
             self._bug = None
             raise bug

@@ -71,6 +71,7 @@ class Prompt(Operation[None], frozen=True):
     text: str
     attach: bool = True  # it was typed: @ names a file, and a leading / a command
     piped: str = ""  # text that goes with it, in which nothing is a command or names a file
+    blocks: tuple[Json, ...] = ()  # images, and the text of files, that a front end sends along
     check: str | None = None  # a command that must pass when the turn ends
     schema: Json | None = None  # the answer must be JSON that fits this
 
@@ -98,6 +99,12 @@ class Preapprove(Operation[None], frozen=True):
 
 class Wait(Operation[Outcome], frozen=True):
     """Until no agent is live."""
+
+    runs = "beside"
+
+
+class Idle(Operation[None], frozen=True):
+    """As `Wait`, for an onlooker: the bill stays for the next outcome."""
 
     runs = "beside"
 

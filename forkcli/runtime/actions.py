@@ -49,6 +49,7 @@ class Actions:
             ops.EstimateMap: self.estimate_map,
             ops.Preapprove: self.preapprove,
             ops.Wait: self.wait,
+            ops.Idle: lambda _: self._table.idle(),
             ops.Interrupt: self.interrupt,
             ops.Answer: self.answer,
             ops.SetMode: self.set_mode,
@@ -87,6 +88,7 @@ class Actions:
             attached = await asyncio.to_thread(self._additions, op.text, warnings.append)
         for warning in warnings:
             self._journal.warn(warning)
+        attached += op.blocks
         if op.piped:
             attached.append(text_block(f"<stdin>\n{op.piped}</stdin>"))
         if terms := self._terms_of(op):

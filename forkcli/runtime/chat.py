@@ -25,12 +25,12 @@ class Chat:
         self._handlers = actions.handlers() | (more_handlers or {})
         self._queue = OperationQueue(self._perform)
         self._log = EventLog(kernel.journal.take_records())
-        self._info: SessionInfo | None = None
-        self._questions: dict[int, QuestionAsked] = {}
+        self.questions: dict[int, QuestionAsked] = {}
         self.on_close = contextlib.ExitStack()
         self._idle: asyncio.TimerHandle | None = None
         self.on_close.callback(self._cancel_idle_notice)
-        self._publish_info()
+        self.info = self._current_info()
+        self._log.publish(self.info)
         self.on_close.callback(kernel.journal.listen(self._publish))
         self.on_close.callback(kernel.machine.approvals.watch(self._publish_approvals))
 
@@ -78,9 +78,14 @@ class Chat:
             self._idle.cancel()
 
     def _publish_info(self) -> None:
+        if (info := self._current_info()) != self.info:
+            self.info = info
+            self._log.publish(info)
+
+    def _current_info(self) -> SessionInfo:
         kernel, setup, path = self.kernel, self.session.main.setup, self.kernel.journal.path
         about = local.resolve(setup.model).description if local.is_local(setup.model) else ""
-        info = SessionInfo(
+        return SessionInfo(
             time=0,
             path=str(path) if path else None,
             folder=str(kernel.machine.folder),
@@ -90,9 +95,6 @@ class Chat:
             models=tuple(kernel.routes.names()),
             commands=self._actions.commands,
         )
-        if info != self._info:
-            self._info = info
-            self._log.publish(info)
 
     def _publish_approvals(self) -> None:
         """One queue serves every session of the process, and each is told of the questions that its agents ask."""
@@ -101,13 +103,13 @@ class Chat:
             for question in self.kernel.machine.approvals.pending
             if (each := question.event_for(self.session))
         }
-        for number in self._questions.keys() - asked.keys():
+        for number in self.questions.keys() - asked.keys():
             self._log.publish(QuestionClosed(id=number))
         for number, question in asked.items():
-            if number not in self._questions or replace(self._questions[number], time=question.time) != question:
+            if number not in self.questions or replace(self.questions[number], time=question.time) != question:
                 self._log.publish(question)
-        if asked and not self._questions:
+        if asked and not self.questions:
             title = next(iter(asked.values())).title
             self.kernel.hooks.notify("permission_prompt", f"forkagent needs your approval: {title}")
-        self._questions = asked
+        self.questions = asked
         self._publish_info()

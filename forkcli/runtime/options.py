@@ -5,6 +5,7 @@ from pathlib import Path
 
 from forkcli import config
 from forkcli.config import Config, Effort
+from forkcli.protocol.blocks import Json
 from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.records import Mode
 from forkcli.providers import local
@@ -22,6 +23,7 @@ class Options:
     limits: dict[str, float] = field(default_factory=dict)  # fields of `config.Limits`
     builtin_tools: frozenset[str] | None = None  # those that a new session is offered; None is all
     extra_instructions: str | None = None  # for the end of the system prompt; None keeps those that it has
+    servers: dict[str, Json] = field(default_factory=dict)  # more MCP servers, as entries of an mcp.json
     can_ask: bool = False  # someone will answer approvals
     attended: bool = False  # someone is at a prompt, and may type while agents work
 

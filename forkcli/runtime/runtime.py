@@ -67,6 +67,7 @@ class Runtime:
         self.machine.notes.approved = lambda path: options.yes or trust.may_import(self.folder, path)
         # Called with a model that the user chose, before its use.
         self.fetch: Callable[[str], Awaitable[None]] = lambda model: asyncio.sleep(0)
+        self.opened: Callable[[Chat], Awaitable[None]] = lambda chat: asyncio.sleep(0)
         self._servers: Servers | None = None
         self._chats: list[Chat] = []
         self._importing: asyncio.Task[None] | None = None
@@ -255,6 +256,7 @@ class Runtime:
         # With a user at the prompt, keys are taken while the servers start, and what is said waits in the queue.
         waits = not (options.attended and (self.servers(journal.warn) or self.machine.hooks))
         prepared = chat.send(_Prepare())
+        await self.opened(chat)
         if waits:
             await prepared
         return chat
@@ -290,4 +292,5 @@ class Runtime:
             (untrusted or warn)(
                 f"Not using {names}: this folder is not trusted. Say yes in `forkagent chat`, or pass --yes."
             )
-        return entries.read_all(files, self.folder, warn)
+        given = msgspec.convert(self.options.servers, dict[str, entries.Entry])
+        return entries.read_all(files, self.folder, warn) | given

@@ -37,7 +37,7 @@ class SessionFile:
             os.close(descriptor)
             time.sleep(0.02)
         raise BadInputError(
-            f"Another forkagent is writing {self.path}. Close that one, or branch with "
+            f"Another forkagent is writing {self.path}. Join it with `forkagent attach {self.path}`, or branch with "
             f"`forkagent fork --at -1 --session {self.path}`."
         )
 

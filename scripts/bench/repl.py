@@ -15,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import termios
+import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -53,11 +54,20 @@ class Repl:
                 seen += os.read(self.terminal, 1 << 16)
         return seen
 
+    @contextlib.contextmanager
+    def drained(self) -> Iterator[None]:
+        """As a terminal would, while another is being measured."""
+        done = threading.Event()
+        (reader := threading.Thread(target=lambda: [self.drain(0.1) for _ in iter(done.is_set, True)])).start()
+        yield
+        done.set()
+        reader.join()
+
     def cpu_seconds(self) -> float:
-        """Of all its threads."""
-        return (
-            sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{self.pid}/task").glob("*/schedstat")) / 1e9
-        )
+        """Of all its threads, and those of the worker that it forks."""
+        pids = [self.pid, *Path(f"/proc/{self.pid}/task/{self.pid}/children").read_text().split()]
+        paths = (path for pid in pids for path in Path(f"/proc/{pid}/task").glob("*/schedstat"))
+        return sum(int(path.read_text().split()[0]) for path in paths) / 1e9
 
 
 @contextlib.contextmanager
@@ -66,11 +76,11 @@ def launched(desk: Desk, *arguments: str) -> Iterator[Repl]:
     if not pid:
         termios.tcsetwinsize(0, (40, 120))
         os.chdir(desk.work)
-        os.execve(PROGRAM[0], [*PROGRAM, "chat", *arguments], desk.env)
+        os.execve(PROGRAM[0], [*PROGRAM, *arguments], desk.env)
     try:
         yield Repl(pid, terminal)
     finally:
-        os.kill(pid, signal.SIGKILL)
+        os.killpg(pid, signal.SIGKILL)
         os.waitpid(pid, 0)
         os.close(terminal)
 
@@ -91,6 +101,23 @@ def sdk_import_seconds() -> float:
     return time.monotonic() - start
 
 
+def measure_echo(repl: Repl) -> None:
+    repl.drain(2)
+    delays, began, cpu = [], time.monotonic(), repl.cpu_seconds()
+    # Each key differs from the last, so that the screen has something to change.
+    for key in itertools.islice(itertools.cycle("бгджзлф"), KEYS):
+        start = time.monotonic()
+        repl.press(key)
+        repl.wait_for(key)
+        delays.append((time.monotonic() - start) * 1000)
+        repl.press("\x7f")
+        repl.drain(random.uniform(0.1, 0.2))
+    busy = (repl.cpu_seconds() - cpu) / (time.monotonic() - began)
+    median, slow = statistics.median(delays), statistics.quantiles(delays, n=20)[-1]
+    print(f"{CHILDREN} children at {DELTAS_A_SECOND} deltas a second each take {busy:.0%} of a core")
+    print(f"key echo: median {median:.0f} ms, 95th percentile {slow:.0f} ms, worst {max(delays):.0f} ms of {KEYS}")
+
+
 def echo_and_idle(desk: Desk) -> None:
     seconds = 120
     pieces = seconds * DELTAS_A_SECOND
@@ -98,22 +125,14 @@ def echo_and_idle(desk: Desk) -> None:
         main=[call("fork", prompts=tasks("part", CHILDREN))],
         part=[Reply("some more words " * pieces, seconds=seconds, deltas=pieces)],
     )
-    with launched(desk, "TASK-main", "--concurrency", str(CHILDREN), "--budget", "1000") as repl:
+    with launched(desk, "chat", "TASK-main", "--concurrency", str(CHILDREN), "--budget", "1000") as repl:
         repl.wait_for(f"{CHILDREN} running")
-        repl.drain(2)
-        delays, began, cpu = [], time.monotonic(), repl.cpu_seconds()
-        # Each key differs from the last, so that the screen has something to change.
-        for key in itertools.islice(itertools.cycle("бгджзлф"), KEYS):
-            start = time.monotonic()
-            repl.press(key)
-            repl.wait_for(key)
-            delays.append((time.monotonic() - start) * 1000)
-            repl.press("\x7f")
-            repl.drain(random.uniform(0.1, 0.2))
-        busy = (repl.cpu_seconds() - cpu) / (time.monotonic() - began)
-        median, slow = statistics.median(delays), statistics.quantiles(delays, n=20)[-1]
-        print(f"{CHILDREN} children at {DELTAS_A_SECOND} deltas a second each take {busy:.0%} of a core")
-        print(f"key echo: median {median:.0f} ms, 95th percentile {slow:.0f} ms, worst {max(delays):.0f} ms of {KEYS}")
+        measure_echo(repl)
+        start = time.monotonic()
+        with launched(desk, "attach") as other, repl.drained():
+            other.wait_for(f"{CHILDREN} running")
+            print(f"attach shows the tree in {time.monotonic() - start:.2f} s. There:")
+            measure_echo(other)
         repl.press("\x03")
         repl.wait_for("Stopped by the user")
         repl.drain(3)

@@ -11,18 +11,19 @@ from typer import Argument, Option
 SESSION_HELP = "A path, an id, the start of an id, or a name. By default, this folder's latest."
 
 
-def _session_ids(incomplete: str) -> list[str]:
+def session_ids(incomplete: str) -> list[str]:
     from forkcli.store import index
 
     return [each.path.stem for each in index.listings() if each.path.stem.startswith(incomplete)]
 
 
-Session = Annotated[str | None, Argument(help=SESSION_HELP, show_default=False, autocompletion=_session_ids)]
+Session = Annotated[str | None, Argument(help=SESSION_HELP, show_default=False, autocompletion=session_ids)]
 AgentId = Annotated[str, Option("--agent", metavar="ID", help="A child, such as 2 or 2.1.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Detach = Annotated[bool, Option("--detach", help="Print the session's id, and go on in the background.")]
 Latest = Annotated[bool, Option("--continue", "-c", help="Go on with this folder's latest session.")]
 Resume = Annotated[
-    str | None, Option("--resume", metavar="SESSION", help="Go on with this session.", autocompletion=_session_ids)
+    str | None, Option("--resume", metavar="SESSION", help="Go on with this session.", autocompletion=session_ids)
 ]
 Effort = Literal["low", "medium", "high", "xhigh", "max"]  # config has it too, and --help does without that import
 Mode = Literal["ask", "edits", "accept-edits", "plan", "yes"]

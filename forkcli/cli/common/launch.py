@@ -7,17 +7,20 @@ import logging
 import resource
 import signal
 import sys
-from collections.abc import Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any
 
 import typer
 
+from forkcli.cli.common import detaching
 from forkcli.cli.common.event_loop import new_loop
 from forkcli.cli.common.flags import ModelFlags
-from forkcli.frontends.headless.output import say
-from forkcli.protocol.errors import INTERRUPTED
+from forkcli.frontends.headless.output import print_report, say
+from forkcli.frontends.remote.server import Server
+from forkcli.protocol.errors import INTERRUPTED, ForkagentError
 from forkcli.providers import local
 from forkcli.runtime import Options, Runtime
+from forkcli.store import index
 
 _LIMITS = ("budget", "max_depth", "max_agents", "max_turns", "concurrency")
 _MOST_FILES = 10_240 if sys.platform == "darwin" else 65_536  # macOS refuses more
@@ -43,6 +46,41 @@ def runtime_for(options: Options) -> Runtime:
     return runtime
 
 
+@contextlib.asynccontextmanager
+async def served(options: Options, *, in_editor: bool = False) -> AsyncIterator[tuple[Runtime, Server]]:
+    """A runtime whose sessions other terminals can reach. Once detached, it lasts as long as it is needed."""
+    server = Server(headless=not (options.attended or in_editor))
+    async with server, runtime_for(options) as runtime:
+        runtime.opened = server.serve
+        yield runtime, server
+        server.results_written.set()
+        task = asyncio.current_task()
+        if server.detached and not (task and task.cancelling()):
+            await server.linger()
+
+
+def detach(server: Server) -> None:
+    server.detached = True
+    if detaching.parent:
+        asyncio.get_running_loop().remove_reader(detaching.parent.gone)
+        detaching.detach(index.state_folder(server.chats[0].session.header.id) / "detached.log")
+
+
+def detacher(server: Server, *, as_json: bool) -> Callable[[], None]:
+    """What `--detach` does once the work has started."""
+    if server.failure:
+        raise ForkagentError(f"{server.failure} So it cannot be detached.")
+
+    def print_and_detach() -> None:
+        for chat in server.chats:
+            session = chat.session.header.id
+            print_report({"type": "detached", "id": session, "session": chat.info.path}, session, as_json=as_json)
+        say(f"It goes on in the background. See it with: forkagent ps|attach|wait|stop {session}")
+        detach(server)
+
+    return print_and_detach
+
+
 def run(work: Coroutine[Any, Any, int]) -> None:
     """A signal cancels the work, which then stops its agents and records that."""
     sys.setswitchinterval(0.001)  # keys stay quick while a thread imports the SDK
@@ -53,10 +91,18 @@ def run(work: Coroutine[Any, Any, int]) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files % (1 << 63), _MOST_FILES), most_files))
 
     async def stoppable() -> int:
-        task = asyncio.ensure_future(work)
+        task, loop = asyncio.ensure_future(work), asyncio.get_running_loop()
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN or number == signal.SIGINT:  # nohup stays nohup
-                asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+                loop.add_signal_handler(number, task.cancel)
+
+        def parent_stopped(descriptor: int) -> None:
+            # A signal to the whole job reaches both, and a second cancellation would cut the clean-up short.
+            loop.remove_reader(descriptor)
+            loop.call_later(0.1, lambda: task.cancelling() or task.cancel())
+
+        if detaching.parent:
+            loop.add_reader(detaching.parent.gone, parent_stopped, detaching.parent.gone)
         await asyncio.wait([task])
         return INTERRUPTED if task.cancelled() else task.result()
 

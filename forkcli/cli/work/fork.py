@@ -37,6 +37,7 @@ async def fork_by_hand(
     workspace: WorkspaceKind | None,
     check: str | None,
     *,
+    detach: bool,
     as_json: bool,
 ) -> int:
     source = load(str(point.path))[1].session
@@ -53,9 +54,11 @@ async def fork_by_hand(
 
     if not prompts:
         return await converse(flags, None, branch_off, new=False)
-    async with launch.runtime_for(launch.options_from(flags, can_ask=can_ask(as_json=as_json))) as runtime:
+    options = launch.options_from(flags, can_ask=can_ask(as_json=as_json) and not detach)
+    async with launch.served(options) as (runtime, server):
         work = {Client(await branch_off(runtime)): ops.Prompt(prompt) for prompt in prompts}
-        outcomes = await attend(work, as_json=as_json)
+        leave = launch.detacher(server, as_json=as_json) if detach else None
+        outcomes = await attend(work, as_json=as_json, detach=leave)
     status = report(outcomes, as_json=as_json, titles=prompts)
     if len(work) > 1:
         say("\nSet them side by side with: forkagent compare")

@@ -79,15 +79,18 @@ class MapInput:
         )
 
 
-async def run_map(flags: ModelFlags, given: MapInput, session: str | None, *, as_json: bool) -> int:
+async def run_map(flags: ModelFlags, given: MapInput, session: str | None, *, detach: bool, as_json: bool) -> int:
     source = None if session is None else load(session)[1].session
-    can_ask = fork.can_ask(as_json=as_json)
-    async with launch.runtime_for(launch.options_from(flags, can_ask=can_ask)) as runtime:
+    can_ask = fork.can_ask(as_json=as_json) and not detach
+    async with launch.served(launch.options_from(flags, can_ask=can_ask)) as (runtime, server):
         if not (chat := await prepare(runtime, flags, given, source, as_json=as_json)):
             return 1
         await (client := Client(chat)).send(ops.Preapprove(tuple(given.commands)))
         with Rows.fresh(client, given.out, as_json=as_json):
-            outcomes = await attend({client: ops.StartMap(tuple(given.items), given.terms)}, as_json=as_json)
+            leave = launch.detacher(server, as_json=as_json) if detach else None
+            outcomes = await attend(
+                {client: ops.StartMap(tuple(given.items), given.terms)}, as_json=as_json, detach=leave
+            )
     status = report(outcomes, as_json=as_json, answers=False)
     if not status and client.path:
         say(f"{outcomes[0].text} Replay it with: forkagent replay {handle(client.path)}")

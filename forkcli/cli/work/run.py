@@ -25,9 +25,10 @@ async def run_prompt(
     extra: str | None,
     *,
     reads_stdin: bool,
+    detach: bool,
     as_json: bool,
 ) -> int:
-    async with launch.runtime_for(replace(launch.options_from(flags), extra_instructions=extra)) as runtime:
+    async with launch.served(replace(launch.options_from(flags), extra_instructions=extra)) as (runtime, server):
         client = Client(await (runtime.resume(path) if path else runtime.new()))
         going_on = isinstance(first, Continue)
         if going_on and not client.session.unfinished:
@@ -37,7 +38,8 @@ async def run_prompt(
         settled = going_on or reads_stdin or _warn_of_unread_stdin()
         mapping = going_on and client.session.open_map is not None
         with Rows.resumed(client, as_json=as_json) if mapping else contextlib.nullcontext():
-            outcomes = await attend({client: first}, as_json=as_json)
+            leave = launch.detacher(server, as_json=as_json) if detach else None
+            outcomes = await attend({client: first}, as_json=as_json, detach=leave)
     if not settled:  # a slow writer may have caught up
         _warn_of_unread_stdin()
     return report(outcomes, as_json=as_json, answers=not mapping)

@@ -22,8 +22,17 @@ from forkcli.protocol.session import Denial
 _SHOWN_DENIALS = 10
 
 
-async def attend(work: Mapping[Client, Operation[Any]], *, as_json: bool, banner: bool = True) -> list[Outcome]:
-    """Send each session its operation, and show them until they have ended. After a signal the outcomes still come."""
+async def attend(
+    work: Mapping[Client, Operation[Any]],
+    *,
+    as_json: bool,
+    banner: bool = True,
+    detach: Callable[[], None] | None = None,
+) -> list[Outcome]:
+    """Send each session its operation, and show them until they have ended. After a signal the outcomes still come.
+
+    `detach` is called once the work has started. Only notes are then shown.
+    """
     clients = list(work)
 
     def interrupt() -> None:
@@ -33,7 +42,10 @@ async def attend(work: Mapping[Client, Operation[Any]], *, as_json: bool, banner
     if banner:
         say(clients[0].info.banner)
     async with contextlib.AsyncExitStack() as stack:
-        if as_json:
+        if detach:
+            for client in clients:
+                stack.callback(client.listen(lambda event: say(event.text) if isinstance(event, Note) else None))
+        elif as_json:
             # Once nobody reads the events, no more is spent on them.
             events = await stack.enter_async_context(Outlet(sys.stdout, on_closed=interrupt))
             notes = await stack.enter_async_context(Outlet(sys.stderr))
@@ -44,6 +56,8 @@ async def attend(work: Mapping[Client, Operation[Any]], *, as_json: bool, banner
 
             await stack.enter_async_context(watch(clients))
         await asyncio.gather(*(client.send(operation) for client, operation in work.items()))
+        if detach:
+            detach()
         outcomes = asyncio.gather(*(client.send(Wait()) for client in clients))
         try:
             return await asyncio.shield(outcomes)

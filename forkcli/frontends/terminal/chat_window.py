@@ -52,13 +52,16 @@ class ChatWindow:
         completer: Completer,
         keys: Callable[[], KeyBindingsBase],
         submit: Callable[[str, bool], bool],
+        why_it_cannot_detach: Callable[[], str],
     ) -> None:
         self.client, self._opener = client, opener
+        self.why_it_cannot_detach = why_it_cannot_detach
         self.view = View(client.session)
         self.selection = Selection()
         self.mode_switch = ModeSwitch(lambda: self.client.info.mode, lambda mode: self.send(ops.SetMode(mode)))
         self.picker: Picker | None = None
         self.jobs: dict[asyncio.Task[None], str] = {}  # commands at work, each with what to say of it
+        self.detaching = False  # the window was closed by /detach
         self.flash = ""  # in the footer until the next key
         self._unsubscribe: Callable[[], object] = bool
         self.editor = Editor(config.data_folder() / "prompt-history", completer, submit)
@@ -107,7 +110,7 @@ class ChatWindow:
 
     def send(self, operation: ops.Operation[Any]) -> None:
         """For an operation whose result is not needed. Its error is shown."""
-        self.start(self.client.send(operation))
+        self.start(asyncio.shield(self.client.send(operation)))  # it goes on if the window detaches
 
     def print(self, part: Part) -> None:
         self.view.transcript.add(part)
@@ -126,7 +129,8 @@ class ChatWindow:
             self.tell(f"{figures.count(start, 'earlier message')}: Ctrl+O shows everything.")
         for message in path[start:]:
             self.view.transcript.message(message)
-        self.view.transcript.leave_calls()
+        if not self.client.session.main.live:
+            self.view.transcript.leave_calls()
 
     def start(self, work: Awaitable[object], doing: str = "") -> None:
         """Run a command beside the prompt. With `doing`, it shows a spinner and Esc stops it."""
@@ -200,10 +204,16 @@ class ChatWindow:
         await asyncio.to_thread(importlib.import_module, "forkcli.frontends.terminal.views.markdown")
 
     def _attach(self) -> None:
-        self._unsubscribe = self.client.listen(self._on_event)
+        client = self.client
+        self._unsubscribe = client.listen(self._on_event)
         self.recall()
+        self.view.join_late()
+        client.following.add_done_callback(lambda _: self.screen.close() if self._is_lost(client) else None)
         if self.client.session.unfinished:
             self.tell("Some work was cut off. /continue finishes it.")
+
+    def _is_lost(self, client: Client) -> bool:
+        return client is self.client and client.remote and not client.closing
 
     def _banner(self, width: int) -> list[Text]:
         name = Text.assemble(("  ◆ ", ACCENT), ("forkagent", "bold"), "  ")

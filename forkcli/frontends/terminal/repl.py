@@ -1,5 +1,6 @@
 """The REPL: a chat window, with its keys and its slash commands."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from forkcli.frontends.client import Client
@@ -11,7 +12,7 @@ from forkcli.protocol.errors import ForkagentError
 from forkcli.protocol.operations import Prompt
 
 
-def repl(client: Client, opener: Opener) -> ChatWindow:
+def repl(client: Client, opener: Opener, why_it_cannot_detach: Callable[[], str] = str) -> ChatWindow:
     def submit(text: str, pasted: bool) -> bool:
         window.selection.agent = None
         window.mode_switch.apply()
@@ -29,6 +30,6 @@ def repl(client: Client, opener: Opener) -> ChatWindow:
         return {command.name: command.summary for command in (*slash.COMMANDS, *slash.from_files(window))}
 
     completions = Completions(Path(client.info.folder), summaries, lambda name: slash.arguments(window, name))
-    window: ChatWindow = ChatWindow(client, opener, completions, lambda: bindings, submit)
+    window: ChatWindow = ChatWindow(client, opener, completions, lambda: bindings, submit, why_it_cannot_detach)
     bindings = keys.bindings(window)
     return window

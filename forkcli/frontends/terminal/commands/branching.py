@@ -2,8 +2,8 @@
 
 from rich.text import Text
 
+from forkcli.frontends.slash_arguments import split_options
 from forkcli.frontends.terminal.chat_window import ChatWindow
-from forkcli.frontends.terminal.commands.rivals import split_options
 from forkcli.frontends.terminal.input.picker import Choice
 from forkcli.frontends.terminal.screen import figures
 from forkcli.frontends.terminal.screen.lines import WARNING, wrap

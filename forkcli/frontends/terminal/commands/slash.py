@@ -247,6 +247,16 @@ async def _export(window: ChatWindow, name: str) -> None:
     window.tell(f"Wrote {path}")
 
 
+async def _detach(window: ChatWindow, _: str) -> None:
+    client = window.client
+    if doing := next(filter(None, window.jobs.values()), ""):
+        raise BadInputError(f"This needs the terminal: {doing}. Wait for it, or stop it with Esc.")
+    if why := "" if client.remote else window.why_it_cannot_detach():
+        raise BadInputError(why)
+    window.detaching = client.busy or any(agent.live for agent in client.session.agents.values())
+    window.screen.close()
+
+
 async def _exit(window: ChatWindow, _: str) -> None:
     window.screen.close()
 
@@ -281,5 +291,6 @@ COMMANDS = (
     Command("mcp", "", "Show the MCP servers", _mcp),
     Command("copy", "[ID]", "Copy the last answer", _copy),
     Command("export", "[FILE]", "Save as .html, .md or .json", _export),
+    Command("detach", "", "Leave, and let the agents work on", _detach),
     Command("exit", "", "Leave", _exit),
 )

@@ -1,42 +1,25 @@
 """/undo, /commit, /blame and /bisect."""
 
-import re
-
 from rich.text import Text
 
+from forkcli.frontends.slash_arguments import parse_bisect, parse_blame, parse_undo
 from forkcli.frontends.terminal.chat_window import ChatWindow
 from forkcli.frontends.terminal.screen.lines import QUIET, fit, styled, wrap
 from forkcli.frontends.terminal.views import tracing
 from forkcli.frontends.terminal.views.draft import aside
 from forkcli.protocol import operations as ops
-from forkcli.protocol.errors import BadInputError
 
-_BLAME = re.compile(
-    r"""@?(?P<quote>["']?)(?P<file>.+?)(?P=quote)"""
-    r"(?:(?::|\s+|\s+--line[\s=]+)(?P<line>[0-9]{1,9})(?:\s+(?:--ask[\s=]+)?(?P<question>.+))?)?",
-    re.DOTALL,
-)
 _CONTEXT = 2  # the lines shown around those that an agent wrote
 
 
 async def undo(window: ChatWindow, argument: str) -> None:
     window.doing("Undoing")
-    child = argument.removeprefix("--agent").lstrip(" =")
-    _print(window, tracing.undone(await window.client.send(ops.Undo(child or None))))
+    _print(window, tracing.undone(await window.client.send(parse_undo(argument))))
 
 
 async def commit(window: ChatWindow, _: str) -> None:
     window.doing("Committing")
     _print(window, tracing.commits(await window.client.send(ops.CommitChanges())))
-
-
-def parse_blame(argument: str) -> ops.Blame | ops.AskAuthor:
-    """Takes FILE:LINE QUESTION, FILE LINE QUESTION, or the options of `forkagent blame`."""
-    if not (found := _BLAME.fullmatch(argument)) or re.search(r"\s--(ask|line)\b", found["file"]):
-        raise BadInputError("Usage: /blame FILE, /blame FILE:LINE, or /blame FILE:LINE QUESTION to ask its author.")
-    if found["question"]:
-        return ops.AskAuthor(found["file"], int(found["line"]), found["question"])
-    return ops.Blame(found["file"], int(found["line"]) if found["line"] else None)
 
 
 async def blame(window: ChatWindow, argument: str) -> None:
@@ -64,10 +47,8 @@ async def blame(window: ChatWindow, argument: str) -> None:
 
 
 async def bisect(window: ChatWindow, command: str) -> None:
-    if quoted := re.fullmatch(r"""'([^']*)'|"([^"]*)\"""", command):  # as it would be typed in a shell
-        command = quoted[1] or quoted[2] or ""
     window.doing(f"Bisecting: {command}")
-    _print(window, tracing.bisected(await window.client.send(ops.Bisect(command))))
+    _print(window, tracing.bisected(await window.client.send(parse_bisect(command))))
 
 
 def _print(window: ChatWindow, text: str) -> None:

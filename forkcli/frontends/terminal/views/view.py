@@ -9,7 +9,7 @@ from forkcli.frontends.terminal.views import calls, todo, tree
 from forkcli.frontends.terminal.views.activity import Activities
 from forkcli.frontends.terminal.views.transcript import THINKING_ROWS, Transcript
 from forkcli.protocol.agent import Agent
-from forkcli.protocol.events import Note, Progress
+from forkcli.protocol.events import Delta, Note, Progress, RequestSent
 from forkcli.protocol.records import MAIN, USER, AgentStarted, Event, Message, Status, ToolEnd
 from forkcli.protocol.session import Session
 
@@ -23,6 +23,7 @@ class View:
         self.activities = Activities()
         self.transcript = Transcript(session, self.activities, answers=answers)
         self._batches: dict[str, list[Agent]] = {}  # main's children that are in the live area, by their call
+        self._missed_start = False  # of the reply that main is writing
 
     @property
     def roots(self) -> list[Agent]:
@@ -36,9 +37,26 @@ class View:
         """Whether it belongs to a tree in the live area."""
         return list(child.lineage())[-2] in self.roots
 
+    def join_late(self) -> None:
+        """Take up a session whose agents are already at work."""
+        main = self.session.main
+        for agent in filter(lambda each: each.live, main.subtree()):
+            activity = self.activities[agent]
+            activity.began = agent.start.time if agent.parent else agent.last.time
+            if agent.parent:
+                self._follow(agent)
+        for call, end in main.ended_calls.items():
+            if call in self.transcript.open:
+                self.transcript.apply(main, end)
+        self._missed_start = main.live
+
     def apply(self, event: Event) -> None:
         """Fold in an event that the session already has."""
         self.activities.apply(self.session, event)
+        if self._missed_start and getattr(event, "agent", "") == MAIN:
+            if isinstance(event, Delta):  # the reply is shown whole when it ends
+                return
+            self._missed_start = not isinstance(event, RequestSent)
         agent = self.session.agents.get(getattr(event, "agent", ""))
         if isinstance(event, Note):
             self.transcript.note(event)

@@ -1,0 +1,1 @@
+"""A running session, reached from another process over a Unix socket."""
