@@ -119,7 +119,7 @@ def test_escape_codes_are_shown_and_never_obeyed_live_in_a_question_or_in_replay
     terminal.see("THE-END")
     terminal.press("C-d")
     terminal.see("exit=0")
-    assert terminal.everything.count("THE-END") == 2 and terminal.everything.count("└ [/] shown") == 2
+    assert terminal.everything.count("THE-END") == 2 and terminal.everything.count("└ over") == 2
     assert not re.search(rb"\x1b\[2J|\x1b\[41m|\x1b\]0;", terminal.written)
 
 
