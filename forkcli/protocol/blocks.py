@@ -7,6 +7,7 @@ Json = dict[str, Any]
 Block = Json
 
 THINKING = ("thinking", "redacted_thinking")
+NATIVE = "native"  # in a block of a reply: what a server of another protocol sent with it, and wants back
 
 
 def clean(text: str) -> str:

@@ -7,7 +7,6 @@ from forkcli.protocol.blocks import Json
 from forkcli.protocol.records import Usage
 
 FREE = Price(0, 0)
-LONG_PROMPT = 100_000
 
 
 @dataclass(frozen=True)
@@ -17,16 +16,18 @@ class Spec:
     context: int = 128_000
     max_output: int = 8_192
     price: Price | None = None
-    long_price: Price | None = None  # for a prompt of over LONG_PROMPT tokens
+    long_price: Price | None = None  # for a prompt of over `long_prompt` tokens
+    long_prompt: int = 100_000
     search_fee: float | None = None  # dollars for each web search; None if it cannot search
     explicit_cache: bool = False  # we choose what is cached, so a hit can be counted on, and `warm` renews it
+    prewarms: bool = False  # only a finished `warm` is sure to be read by others, so one goes before a crowd
     cache_seconds: float = 300  # how long an entry lasts after its last use
     min_cached: int = 0  # in tokens; a shorter prefix is never cached
     thinking: Json | None = None  # saved in a `Setup`, and read only by the model's encoding
     efforts: tuple[str, ...] = ()
 
     def price_for(self, prompt_tokens: int) -> Price | None:
-        return self.long_price if self.long_price and prompt_tokens > LONG_PROMPT else self.price
+        return self.long_price if self.long_price and prompt_tokens > self.long_prompt else self.price
 
     def cost(self, usage: Usage) -> float | None:
         price = self.price_for(usage.prompt_tokens)

@@ -1,12 +1,11 @@
 """Fill in a `Reply` from the events of a Messages stream."""
 
 import itertools
-import json
 
 from forkcli.protocol.blocks import THINKING, Block, Json, clean, clean_json
-from forkcli.protocol.limits import check_nesting
 from forkcli.protocol.records import Usage
-from forkcli.providers.provider import ModelError, Reply, Stop
+from forkcli.providers.provider import Reply, Stop
+from forkcli.providers.wire import call_arguments
 
 _FIELDS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 _STOPS: dict[str, Stop] = {
@@ -89,7 +88,7 @@ class Parser:
             if block["type"] in ("text", "thinking"):
                 block[block["type"]] = whole
             elif whole and reply.stop not in ("length", "refusal"):
-                block["input"] = _arguments(whole)
+                block["input"] = call_arguments(whole)
             elif block["type"] == "tool_use":
                 block.setdefault("input", {})
             if block["type"] != "text" or whole.strip():
@@ -97,14 +96,3 @@ class Parser:
         while reply.content and reply.content[-1]["type"] in THINKING:
             reply.content.pop()
         reply.complete = True
-
-
-def _arguments(text: str) -> Json:
-    try:
-        arguments = json.loads(text, parse_constant=str)
-        check_nesting([arguments])  # or the session could not be read again
-    except (ValueError, RecursionError):
-        arguments = None
-    if not isinstance(arguments, dict):
-        raise ModelError("The model wrote a tool call that is not a JSON object.", "transient")
-    return arguments

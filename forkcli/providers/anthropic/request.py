@@ -1,21 +1,24 @@
 """A request's body. Each message is encoded once, and cache markers are spliced into those bytes as they are sent."""
 
 from collections.abc import AsyncIterator, Collection
-from typing import cast
+from dataclasses import dataclass
 
 import msgspec
 
-from forkcli.protocol.blocks import THINKING, Block, text_block
+from forkcli.protocol.blocks import NATIVE, THINKING, Block, text_block
 from forkcli.protocol.records import Setup
 from forkcli.providers.history import History
+from forkcli.providers.wire import in_pieces
 
 MAX_MARKERS = 4
 _MARKER = b',"cache_control":{"type":"ephemeral"}'
 _LAST_BLOCK_END = b"}]}"
-_PIECE = 1 << 16
 
 
+@dataclass(frozen=True)
 class MessagesEncoding:
+    unsigned_thinking: bool = False  # the server signs none, and wants it back
+
     def root(self, setup: Setup) -> bytes:
         body = {
             "thinking": setup.thinking,
@@ -28,9 +31,10 @@ class MessagesEncoding:
     def message(self, role: str, content: list[Block], *, reasoning: bool) -> bytes:
         """The API refuses thinking that has no signature, or that ends a message."""
         kept = [
-            block
+            {key: value for key, value in block.items() if key != NATIVE} if NATIVE in block else block
             for block in content
-            if block["type"] not in THINKING or (reasoning and (block.get("signature") or block.get("data")))
+            if block["type"] not in THINKING
+            or (reasoning and (self.unsigned_thinking or block.get("signature") or block.get("data")))
         ]
         while kept and kept[-1]["type"] in THINKING:
             kept.pop()
@@ -72,19 +76,8 @@ class Body:
         return self._history.size + joints + len(_MARKER) * len(self._markers) + len(self._ending)
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        """Small parts are joined, to save system calls. A large one goes out as slices, which copy nothing."""
-        small: list[bytes | memoryview] = []
-        size = 0
-        for part in self._parts():
-            if len(part) < _PIECE:
-                small.append(part)
-                size += len(part)
-            if size >= _PIECE or len(part) >= _PIECE:
-                yield b"".join(small)
-                small, size = [], 0
-            for start in range(0, len(part), _PIECE) if len(part) >= _PIECE else ():
-                yield cast(bytes, memoryview(part)[start : start + _PIECE])
-        yield b"".join(small)
+        for piece in in_pieces(self._parts()):
+            yield piece
 
     def _parts(self) -> list[bytes | memoryview]:
         root, *messages = reversed(list(self._history.backwards()))

@@ -10,21 +10,16 @@ from typing import Any
 import aiohttp
 import anthropic
 import httpx2
-import msgspec
 
 from forkcli.protocol.blocks import Json
-from forkcli.providers.anthropic import errors
+from forkcli.providers import errors, wire
 from forkcli.providers.anthropic.parser import Parser
 from forkcli.providers.anthropic.request import Body
 from forkcli.providers.provider import ModelError, Reply
 from forkcli.proxies import LOOPBACK, proxy_for
 
 _PATH = "v1/messages"
-# The longest silence before or in a reply. A server on this machine may queue requests and read prompts on a CPU.
-_SILENCE_SECONDS, _LOCAL_SILENCE_SECONDS = 300, 3600
 _UNREACHABLE = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
-_DECODER = msgspec.json.Decoder()
-_DATA_LINE = re.compile(rb"\ndata:(.*\})[ \t\r]*$", re.MULTILINE)
 
 
 class Transport:
@@ -37,7 +32,7 @@ class Transport:
             self._headers["authorization"] = f"Bearer {key}"
         try:
             here = httpx2.URL(url or "").host in LOOPBACK
-            silence = _LOCAL_SILENCE_SECONDS if here else _SILENCE_SECONDS
+            silence = wire.LOCAL_SILENCE_SECONDS if here else wire.SILENCE_SECONDS
             timeout = httpx2.Timeout(connect=10, read=silence, write=300, pool=None)
             self._client = anthropic.AsyncAnthropic(
                 base_url=url, api_key=key, http_client=_http_client(None), timeout=timeout, max_retries=0
@@ -82,7 +77,7 @@ class Transport:
         response.request.headers = httpx2.Headers()  # they are sent, and take a tenth of a stream's memory
         async for data in response.aiter_bytes():
             whole_lines, _, rest = (rest + data).rpartition(b"\n")
-            self._feed(response, parser, _events(whole_lines))
+            self._feed(response, parser, wire.events_in(whole_lines))
             del data, whole_lines  # thousands of streams wait here at once
 
     def _feed(self, response: httpx2.Response, parser: Parser, events: list[Json]) -> None:
@@ -113,7 +108,9 @@ class Transport:
             raise ModelError(f"{self._host} did not answer as a Messages server does ({error!r}).") from None
 
     def _refusal(self, response: httpx2.Response, body: object) -> ModelError:
-        return errors.refusal(response, body, host=self._host, key_name=self._key_name, secret=self._secret)
+        return errors.refusal(
+            response.status_code, response.headers, body, host=self._host, key_name=self._key_name, secret=self._secret
+        )
 
 
 def _http_client(proxy: str | None) -> httpx2.AsyncClient:
@@ -124,15 +121,3 @@ def _http_client(proxy: str | None) -> httpx2.AsyncClient:
         return httpx2.AsyncClient(limits=limits, proxy=proxy, verify=tls, trust_env=False, follow_redirects=True)
     limits = httpx2.Limits(max_connections=0, keepalive_expiry=15)
     return anthropic.DefaultAioHttpClient(limits=limits, proxy=proxy, verify=tls, trust_env=False)
-
-
-def _events(lines: bytes) -> list[Json]:
-    """Each event is one `data:` line, and names its own type."""
-    return [_decode(data) for data in _DATA_LINE.findall(b"\n" + lines)]
-
-
-def _decode(data: bytes) -> Any:
-    try:
-        return _DECODER.decode(data)
-    except (msgspec.DecodeError, UnicodeError):  # half of a surrogate pair, which only json takes
-        return json.loads(data.decode(errors="replace"))
