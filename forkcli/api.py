@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator, Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,8 @@ import msgspec
 from forkcli.config import Effort
 from forkcli.frontends.client import Client
 from forkcli.protocol import operations as ops
+from forkcli.protocol import schemas
+from forkcli.protocol.blocks import clean, clean_json
 from forkcli.protocol.errors import BadInputError, ForkagentError
 from forkcli.protocol.events import SessionInfo
 from forkcli.protocol.records import Mode, State, WorkspaceKind
@@ -21,7 +23,7 @@ from forkcli.runtime import Chat, Options, Runtime
 from forkcli.store import index
 from forkcli.tools.functions import function_tool
 
-__all__ = ["BadInputError", "ForkagentError", "Result", "Session", "open_session"]
+__all__ = ["BadInputError", "ForkagentError", "Result", "Rival", "Session", "open_session"]
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,25 @@ class Result:
     usage: dict[str, int]
     cost_usd: float | None  # None where the price is unknown
     denied: tuple[dict[str, Any], ...] = ()  # the calls that were not allowed
+    data: Any = None  # the answer as JSON, where there is a schema and it fits
+    check: str | None = None  # "passed", "failed" or "unverified", where there is a check
+
+
+@dataclass(frozen=True)
+class Rival:
+    """One way that was tried, in its own copy of the files."""
+
+    agent: str
+    prompt: str
+    model: str
+    status: State
+    answer: str
+    files: tuple[str, ...]
+    diff: str
+    check: str | None
+    cost_usd: float | None
+    seconds: float
+    _pick: ops.Pick = field(repr=False)
 
 
 class Session:
@@ -47,20 +68,66 @@ class Session:
         """Its file, from the first prompt on."""
         return self._client.path
 
-    async def ask(self, prompt: str | None = None) -> Result:
+    async def ask(
+        self, prompt: str | None = None, *, check: str | None = None, schema: Mapping[str, Any] | None = None
+    ) -> Result:
         """Run a prompt to its end; with none, finish the work that was cut off. Cancelling it stops every agent."""
+        if prompt is None and (check or schema is not None):
+            raise BadInputError("A check or a schema goes with a prompt.")
+        given = None if schema is None else clean_json(dict(schema))
+        if given is not None and (problem := await asyncio.to_thread(schemas.problem_with, given)):
+            raise BadInputError(f"That is not a usable JSON Schema: {problem}")
+        check = check and clean(check)
+        work = ops.Continue() if prompt is None else ops.Prompt(prompt, attach=False, check=check, schema=given)
+        outcome = await self._run(work, check)
+        usage, denied = msgspec.to_builtins((outcome.usage, outcome.denied))
+        data = None if outcome.data is msgspec.UNSET else outcome.data
+        checked = outcome.check.status if outcome.check else None
+        return Result(outcome.status, outcome.text, outcome.reason, usage, outcome.cost_usd, denied, data, checked)
+
+    async def try_ways(
+        self, prompts: Iterable[str], *, check: str | None = None, models: Iterable[str] = ()
+    ) -> list[Rival]:
+        """Run a rival for each prompt, on each model, and compare them. No file changes until one is picked."""
+        check = check and clean(check)
+        await self._run(ops.Try(_strings(prompts), check, _strings(models)), check)
+        return [each for each in await self.compare() if not each._pick.session]
+
+    async def compare(self) -> list[Rival]:
+        """The latest rivals, then the branches that were forked from this session."""
+        shown = [name for name in Rival.__dataclass_fields__ if name != "_pick"]
+        return [
+            Rival(**{name: getattr(each, name) for name in shown}, _pick=ops.Pick(each.session, each.agent, each.tree))
+            for each in await self._client.send(ops.Compare())
+        ]
+
+    async def pick(self, rival: Rival) -> None:
+        """Land its files, and go on from its conversation."""
+        await self._client.send(rival._pick)
+
+    async def diff(self, agent: str | None = None) -> str:
+        """What one child changed, or else how the files have changed in this session."""
+        return await self._client.send(ops.Diff(agent))
+
+    async def merge(self, agent: str) -> None:
+        """Bring in the changes of a child that are still apart."""
+        await self._client.send(ops.MergeChild(agent))
+
+    async def undo(self, agent: str | None = None) -> tuple[str, ...]:
+        """Take back one child's changes, or else the last prompt's. Returns the files that changed."""
+        return (await self._client.send(ops.Undo(agent))).files
+
+    async def _run(self, work: ops.Operation[None], check: str | None) -> ops.Outcome:
         client = self._client
         if client.busy or client.unanswered:
             raise BadInputError("This session is already at work. To run prompts side by side, fork it.")
         try:
-            await client.send(ops.Continue() if prompt is None else ops.Prompt(prompt, attach=False))
-            outcome = await client.send(ops.Wait())
+            await asyncio.gather(client.send(ops.Preapprove((check,) if check else ())), client.send(work))
+            return await client.send(ops.Wait())
         except asyncio.CancelledError:
             await client.send(ops.Interrupt(everything=True))
             await client.send(ops.Wait())
             raise
-        usage, denied = msgspec.to_builtins((outcome.usage, outcome.denied))
-        return Result(outcome.status, outcome.text, outcome.reason, usage, outcome.cost_usd, denied)
 
     def follow(self, listener: Callable[[dict[str, Any]], object]) -> Callable[[], None]:
         """Call `listener` with each event, as `--json` prints it, until the function returned is called."""
@@ -76,6 +143,10 @@ class Session:
         source = self._client.session
         at = at if source.agent(agent).head or at != -1 else 0
         return Session(self._runtime, await self._runtime.branch(source, at, agent, workspace=workspace))
+
+
+def _strings(given: Iterable[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)
 
 
 @contextlib.asynccontextmanager
@@ -106,8 +177,8 @@ async def open_session(
         model=model,
         effort=effort,
         mode=mode,
-        allow=tuple(allow),
-        deny=(deny,) if isinstance(deny, str) else tuple(deny),
+        allow=_strings(allow),
+        deny=_strings(deny),
         limits={name: value for name, value in limits.items() if value is not None},
         builtin_tools=None if builtin_tools is None else frozenset(builtin_tools),
     )

@@ -99,3 +99,25 @@ async def test_bad_options_are_named(desk, options, said):
     with pytest.raises(BadInputError, match=said):
         async with open_session(**options):
             pass
+
+
+async def test_a_check_and_a_schema_hold_for_one_prompt(desk):
+    desk.script(main=["seven", '{"n": 7}'])
+    async with open_session(folder=desk.work) as session:
+        result = await session.ask("TASK-main", check="true", schema={"type": "object", "required": ["n"]})
+        assert (result.data, result.check) == ({"n": 7}, "passed") and (await session.ask("TASK-more")).data is None
+        with pytest.raises(BadInputError, match="usable JSON Schema"):
+            await session.ask("TASK-main", schema={"type": "wrong"})
+
+
+async def test_rivals_are_weighed_and_a_child_is_merged_and_undone(desk):
+    write = lambda _, n: call("write_file", path=f"{n}.txt", content="x\n")
+    desk.script(way=[write], main=[call("fork", prompts=["TASK-way-9"], merge=False)])
+    async with open_session(folder=desk.work) as session:
+        rivals = await session.try_ways(["TASK-way-1", "TASK-way-2"], check="test -f 2.txt")
+        assert [(each.files, each.check) for each in rivals] == [(("1.txt",), "failed"), (("2.txt",), "passed")]
+        await session.pick(rivals[1])
+        await session.ask("TASK-main")
+        assert "+++ b/9.txt" in await session.diff("3") and [path.name for path in desk.work.iterdir()] == ["2.txt"]
+        await session.merge("3")
+        assert desk.read("9.txt") == "x\n" and await session.undo("3") == ("9.txt",)

@@ -2,12 +2,14 @@
 
 import gc
 import io
+import itertools
 import os
 import sys
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from forkcli.cli import (
     chat,
@@ -42,45 +44,73 @@ from forkcli.protocol.errors import INTERRUPTED, ForkagentError, describe
 BUG = "forkagent: this is a bug in forkagent"
 _OWN_OPTIONS = ("-h", "--help", "--version", "--install-completion", "--show-completion")
 
+_EXAMPLES = """\b
+Try:
+  forkagent replay --demo     Watch a coding session. It needs no model.
+  forkagent                   Chat in this folder.
+  forkagent COMMAND --help    See a command's options."""
+_GROUPS: dict[str, list[tuple[str, Callable[..., None] | typer.Typer, str]]] = {
+    "Start work": [
+        ("chat", chat.chat, "Chat with the agent."),
+        ("run", run.run, "Run one prompt, with no questions asked."),
+        ("fork", fork.fork, "Start branches from any message of a session."),
+        ("map", map_items, "Fork a child for each item of a file."),
+    ],
+    "Reach running work": [
+        ("ps", running.ps, "List the running sessions."),
+        ("attach", running.attach, "Open the chat on one."),
+        ("tell", running.tell, "Steer it, or one of its children."),
+        ("stop", running.stop, "Interrupt it, or kill one of its children."),
+        ("wait", running.wait, "Wait for its answer."),
+    ],
+    "Weigh and keep changes": [
+        ("compare", compare.compare, "Set branches or rivals side by side."),
+        ("diff", diff.diff, "Show what a branch or a child changed."),
+        ("merge", merge.merge, "Bring those changes into this folder."),
+        ("undo", undo, "Take back the last prompt's changes, or one child's."),
+        ("commit", commit, "Make a git commit for each child, then one for main."),
+        ("blame", blame, "See who wrote each line, or ask one's author."),
+        ("bisect", bisect, "Find the change after which a command fails."),
+    ],
+    "Saved sessions": [
+        ("list", list_sessions, "List them, newest first."),
+        ("show", show.show, "Print one's messages and its tree of agents."),
+        ("replay", replay.replay, "Play one as it happened."),
+        ("import", import_.import_file, "Save another agent's transcript as a session."),
+        ("export", export.export, "Write one as a web page, Markdown or a request."),
+        ("rm", rm.remove, "Delete some."),
+        ("gc", collect_garbage, "Free the disk space that no session needs."),
+    ],
+    "Set up": [
+        ("doctor", doctor.doctor, "Check the set-up, and say how to mend it."),
+        ("mcp", mcp_commands, "Add, list and log in to MCP servers."),
+        ("acp", acp, "Serve an editor over the Agent Client Protocol."),
+        ("worker", worker.worker, "Serve the map jobs in a database."),
+        ("jobs", jobs.jobs, "List, follow or cancel those jobs."),
+    ],
+}
+
+
+class _Grouped(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for heading, commands in _GROUPS.items():
+            with formatter.section(heading):
+                formatter.write_dl([(name.ljust(7), summary) for name, _, summary in commands])
+
+
 app = typer.Typer(
     name="forkagent",
-    help="A terminal agent whose model can fork. With no command, it opens the chat.",
+    cls=_Grouped,
+    help="A terminal agent whose model can fork. With no command, it opens the chat.\n\n" + _EXAMPLES,
     context_settings={"help_option_names": ["-h", "--help"]},
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-_COMMANDS: dict[str, Callable[..., None]] = {
-    "chat": chat.chat,
-    "run": run.run,
-    "fork": fork.fork,
-    "map": map_items,
-    "ps": running.ps,
-    "attach": running.attach,
-    "tell": running.tell,
-    "stop": running.stop,
-    "wait": running.wait,
-    "replay": replay.replay,
-    "show": show.show,
-    "list": list_sessions,
-    "rm": rm.remove,
-    "import": import_.import_file,
-    "export": export.export,
-    "diff": diff.diff,
-    "merge": merge.merge,
-    "compare": compare.compare,
-    "undo": undo,
-    "commit": commit,
-    "blame": blame,
-    "bisect": bisect,
-    "acp": acp,
-    "worker": worker.worker,
-    "jobs": jobs.jobs,
-    "gc": collect_garbage,
-    "doctor": doctor.doctor,
-}
-for name, command in _COMMANDS.items():
-    app.command(name)(command)
-app.add_typer(mcp_commands, name="mcp")
+for name, command, _ in itertools.chain(*_GROUPS.values()):
+    if isinstance(command, typer.Typer):
+        app.add_typer(command, name=name)
+    else:
+        app.command(name)(command)
 
 
 def _print_version(asked: bool) -> None:

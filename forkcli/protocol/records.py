@@ -7,7 +7,7 @@ from msgspec import UNSET, Struct, field
 
 from forkcli.protocol.blocks import Block, Json, calls_in, text_of
 
-FORMAT = 1
+FORMAT = 2
 MAIN = "main"
 USER = "user"
 PROGRAM = "forkagent"

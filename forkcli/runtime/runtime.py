@@ -22,7 +22,7 @@ from forkcli.protocol.agent import TOKENS_PER_DOLLAR
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import BadInputError, ForkagentError
 from forkcli.protocol.events import Note
-from forkcli.protocol.records import MAIN, ForkOptions, Mode, Record, Source, WorkspaceKind
+from forkcli.protocol.records import FORMAT, MAIN, ForkOptions, Mode, Record, Source, WorkspaceKind
 from forkcli.protocol.session import Session
 from forkcli.providers.history import FORKING_TOOLS
 from forkcli.providers.routes import Routes, import_sdk
@@ -107,7 +107,7 @@ class Runtime:
         saved = loading.load(path)
         header = saved.session.header
         source = header.source or Source(session=header.id, at=len(saved.session.path(saved.session.main)))
-        journal = self._create([replace(header, id=index.new_id(), source=source), *saved.records[1:]])
+        journal = self._create([replace(header, format=FORMAT, id=index.new_id(), source=source), *saved.records[1:]])
         for text in [*saved.warnings, f"{path} stays as it is: this goes on in a copy."]:
             journal.emit(Note(text=text))
         return await self._open(journal, resumed=True)

@@ -94,9 +94,7 @@ def latest_siblings(folder: Path) -> list[Path]:
     forks = [(e, e.header.source) for e in listings() if e.header.folder == clean(str(folder)) and e.header.source]
     forks = sorted(((each, source) for each, source in forks if source.batch), key=lambda fork: fork[0].header.time)
     if not forks:
-        raise BadInputError(
-            "There are no hand forks in this folder. Make some with `forkagent fork`, or name sessions."
-        )
+        raise BadInputError("There are no branches in this folder. Make some with `forkagent fork`, or name sessions.")
     newest = forks[-1][1]
     batch = [each.path for each, source in forks if source == newest]
     same_origin = [each.path for each, source in forks if replace(source, batch=newest.batch) == newest]

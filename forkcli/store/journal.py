@@ -14,7 +14,19 @@ from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import Block, clean
 from forkcli.protocol.errors import BadInputError, SaveError
 from forkcli.protocol.events import Listener, Note
-from forkcli.protocol.records import AgentStarted, Charge, Event, Kind, Message, Record, Setup, Switch, UserMap, now
+from forkcli.protocol.records import (
+    FORMAT,
+    AgentStarted,
+    Charge,
+    Event,
+    Kind,
+    Message,
+    Record,
+    Setup,
+    Switch,
+    UserMap,
+    now,
+)
 from forkcli.protocol.session import Session
 from forkcli.store import reader
 from forkcli.store.file import SessionFile
@@ -57,6 +69,7 @@ class Journal:
         self._records: list[Event] | None = []  # until `take_records`
         self._listener_bug: Exception | None = None
         self._in_flight: InFlight | None = None
+        self._outdated = False  # the file names an older format, whose readers would misread a new record
         self._request_numbers = itertools.count()
 
     @classmethod
@@ -85,7 +98,7 @@ class Journal:
                 raise BadInputError(f"{path} cannot be opened for writing: {error.strerror}.") from None
             raise
         journal = cls(file, saved.session)
-        journal._records = list(saved.records)
+        journal._records, journal._outdated = list(saved.records), saved.session.header.format < FORMAT
         for warning in saved.warnings:
             journal.warn(warning)
         journal._in_flight = InFlight(saved.session.header.id, path)
@@ -239,6 +252,10 @@ class Journal:
 
     def _flush(self) -> None:
         try:
+            if self._outdated:
+                self._file.replace_first(msgspec.json.encode(header := replace(self.session.header, format=FORMAT)))
+                self.session.apply(header)
+                self._outdated = False
             (self._file.append if self._file.is_open else self._file.rewrite)(self._unwritten)
             self._unwritten, self._failure = [], None
         except OSError as error:

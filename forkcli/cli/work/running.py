@@ -5,6 +5,8 @@ import contextlib
 from collections.abc import AsyncIterator
 from pathlib import Path
 
+from msgspec.structs import asdict
+
 from forkcli.cli.common.sessions import load
 from forkcli.frontends.headless.output import handle, print_json, print_report, say
 from forkcli.frontends.remote import connection, listing, wire
@@ -18,12 +20,14 @@ from forkcli.protocol.session import Session
 from forkcli.store import index, resume_options
 
 _CLOSING_SECONDS = 30
+_PRIVATE = ("ends_when_idle", "version")
 
 
 async def list_running(*, as_json: bool) -> None:
     found = await connection.running()
     if found or as_json:
-        print_report(found, "\n\n".join(map(listing.tree, found)), as_json=as_json)
+        rows = [{key: value for key, value in asdict(each).items() if key not in _PRIVATE} for each in found]
+        print_report(rows, "\n\n".join(map(listing.tree, found)), as_json=as_json)
     else:
         say("No session is running.")
 

@@ -26,6 +26,7 @@ from forkcli.frontends.terminal.screen.alerts import Alerts
 from forkcli.frontends.terminal.screen.lines import ACCENT, QUIET, WARNING, hints, numbered, spinner, styled
 from forkcli.frontends.terminal.screen.screen import Frame, Screen
 from forkcli.frontends.terminal.screen.text import one_line
+from forkcli.frontends.terminal.views import welcome
 from forkcli.frontends.terminal.views.footer import footer
 from forkcli.frontends.terminal.views.selection import Selection
 from forkcli.frontends.terminal.views.transcript import Part
@@ -81,6 +82,8 @@ class ChatWindow:
         handler = loop.get_exception_handler()
         loop.set_exception_handler(self._report_bug)
         lines.write(sys.stdout, self._banner(lines.width_of(sys.stdout)))
+        if not (prompt or self.client.session.main.head):
+            self.print(lambda width: welcome.rows(self.client.session.main.setup.model, width))
         self._attach()
         try:
             async with self.screen.shown() as running:
@@ -163,7 +166,7 @@ class ChatWindow:
         def alert() -> str:
             return "a question is waiting" if self.client.questions else ""
 
-        stop = ("x", "stop it") if agent.parent and agent.live else None
+        stop = ("x", "kill it") if agent.parent and agent.live else None
         if await Pager(self.view, agent, stop, alert).run(self.screen):
             self.send(ops.Kill(agent.id))
         self.questions.wait_again()
@@ -278,6 +281,6 @@ class ChatWindow:
         if self.picker:
             return numbered(None, [hints(*(self.picker.hints if self.picker.choices else self.picker.hints[-2:]))])
         if self.selection.agent:
-            pairs = ("↑↓", "choose"), ("enter", "open"), ("t", "tell"), ("x", "stop"), ("esc", "back")
+            pairs = ("↑↓", "choose"), ("enter", "open"), ("t", "tell"), ("x", "kill"), ("esc", "back")
             return numbered(None, [hints(*pairs)])
         return self.editor.menu(width, height)

@@ -55,7 +55,7 @@ DEFAULT = LocalModel(
 )
 TINY = LocalModel(
     name="local:tiny",
-    description="SmolLM2-135M, for a first look: it only forks and calculates",
+    description="a small model (SmolLM2-135M) tuned to fork and calculate",
     repo="HuggingFaceTB/SmolLM2-135M-Instruct",
     file="forkagent/SmolLM2-135M-Instruct-Q8_0.gguf",
     download_bytes=271_000_000,

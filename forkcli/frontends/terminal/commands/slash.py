@@ -33,7 +33,7 @@ KEYS = (
     ("Alt+Enter, Ctrl+J", "New line"),
     ("Esc", "Stop the turn; twice when idle, rewind"),
     ("Ctrl+C", "Stop background children too; twice when idle, leave"),
-    ("↓, Ctrl+T", "Pick a child in the tree, to open, tell or stop it"),
+    ("↓, Ctrl+T", "Pick a child in the tree, to open, tell or kill it"),
     ("Ctrl+O", "Read the whole transcript"),
     ("Shift+Tab", "Change what needs approval"),
     ("Ctrl+R, Ctrl+G", "Search earlier prompts; write in $EDITOR"),
@@ -110,12 +110,18 @@ async def _shell(window: ChatWindow, command: str) -> None:
 
 
 async def _help(window: ChatWindow, _: str) -> None:
-    table = [(f"/{each.name} {each.usage}", each.summary) for each in COMMANDS]
-    table += [("", ""), *((f"/{each.name}"[:30], each.summary) for each in from_files(window)), ("", ""), *KEYS]
-    pad = max(len(name) for name, _ in table) + 2
+    tables = {name: [(f"/{each.name} {each.usage}", each.summary) for each in group] for name, group in GROUPS.items()}
+    tables["Prompts in files"] = [(f"/{each.name}"[:30], each.summary) for each in from_files(window)]
+    tables["Keys"] = list(KEYS)
+    pad = max(len(name) for table in tables.values() for name, _ in table) + 2
 
     def part(width: int) -> list[Text]:
-        return [row for name, text in table for row in hang(styled(name.ljust(pad), ACCENT), wrap(text, width - pad))]
+        rows = []
+        for heading, table in tables.items():
+            rows += [Text(), styled(heading, "bold")]
+            for name, text in table:
+                rows += hang(styled(name.ljust(pad), ACCENT), wrap(text, width - pad))
+        return rows[1:]
 
     window.print(part)
 
@@ -261,36 +267,47 @@ async def _exit(window: ChatWindow, _: str) -> None:
     window.screen.close()
 
 
-COMMANDS = (
-    Command("help", "", "List commands and keys", _help),
-    Command("try", "PROMPT", "Try several ways and pick one: /try 3 PROMPT, or /try A | B", rivals.try_ways),
-    Command("compare", "", "Compare the rivals and branches, and pick one", rivals.compare),
-    Command("fork", "[--isolated] PROMPT", "Start a background child from here", rivals.fork),
-    Command("btw", "[ID] QUESTION", "Ask the model or a child, and leave no trace", _btw),
-    Command("tell", "ID TEXT", "Steer a child, or revive it", _tell),
-    Command("kill", "ID", "Stop a child and all below it", _kill),
-    Command("open", "[ID]", "Read an agent's whole transcript", _open),
-    Command("rewind", "[N]", "Go on from an earlier message", branching.rewind),
-    Command("tree", "", "Move to another branch", branching.switch),
-    Command("merge", "[ID]", "Bring in a child or a branch; --branch NAME makes a git branch", branching.merge),
-    Command("undo", "[ID]", "Take back the last prompt's changes, or one child's", tracing.undo),
-    Command("commit", "", "Make a git commit for each child, then one for main", tracing.commit),
-    Command("blame", "FILE[:LINE] [QUESTION]", "See who wrote each line, or ask one's author", tracing.blame),
-    Command("bisect", "COMMAND", "Find the change after which a command fails", tracing.bisect),
-    Command("continue", "", "Finish work that was cut off", _continue),
-    Command("new", "", "Start a new session (also /clear)", _new),
-    Command("resume", "", "Pick an earlier session", _resume),
-    Command("name", "NAME", "Name this session", _name),
-    Command("model", "[NAME]", "Change the model", _model),
-    Command("effort", "[LEVEL]", "Change how hard the model thinks", _effort),
-    Command("role", "[NAME]", "Take a role, or leave it", _role),
-    Command("reload", "", "Read notes, skills and tools again", _reload),
-    Command("compact", "[FOCUS]", "Summarise the conversation to make room", _compact),
-    Command("diff", "[ID]", "Show how files changed in this session, or by one child", rivals.diff),
-    Command("cost", "", "Show each agent's tokens, cache use and cost", _cost),
-    Command("mcp", "", "Show the MCP servers", _mcp),
-    Command("copy", "[ID]", "Copy the last answer", _copy),
-    Command("export", "[FILE]", "Save as .html, .md or .json", _export),
-    Command("detach", "", "Leave, and let the agents work on", _detach),
-    Command("exit", "", "Leave", _exit),
-)
+GROUPS = {
+    "Work in parallel": (
+        Command("try", "PROMPT", "Try several ways and pick one: /try 3 PROMPT, or /try A | B", rivals.try_ways),
+        Command("compare", "", "Compare the rivals and branches, and pick one", rivals.compare),
+        Command("fork", "[--isolated] PROMPT", "Start a background child from here", rivals.fork),
+        Command("tell", "ID TEXT", "Steer a child, or revive it", _tell),
+        Command("kill", "ID", "Kill a child and all below it", _kill),
+        Command("open", "[ID]", "Read an agent's whole transcript", _open),
+        Command("btw", "[ID] QUESTION", "Ask the model or a child, and leave no trace", _btw),
+        Command("detach", "", "Leave, and let the agents work on", _detach),
+    ),
+    "Weigh and keep changes": (
+        Command("diff", "[ID]", "Show how files changed in this session, or by one child", rivals.diff),
+        Command("merge", "[ID]", "Bring in a child or a branch; --branch NAME makes a git branch", branching.merge),
+        Command("undo", "[ID]", "Take back the last prompt's changes, or one child's", tracing.undo),
+        Command("commit", "", "Make a git commit for each child, then one for main", tracing.commit),
+        Command("blame", "FILE[:LINE] [QUESTION]", "See who wrote each line, or ask one's author", tracing.blame),
+        Command("bisect", "COMMAND", "Find the change after which a command fails", tracing.bisect),
+    ),
+    "Move in the conversation": (
+        Command("continue", "", "Finish work that was cut off", _continue),
+        Command("rewind", "[N]", "Go on from an earlier message", branching.rewind),
+        Command("tree", "", "Move to another branch", branching.switch),
+        Command("compact", "[FOCUS]", "Summarise the conversation to make room", _compact),
+    ),
+    "Sessions": (
+        Command("new", "", "Start a new session (also /clear)", _new),
+        Command("resume", "", "Pick an earlier session", _resume),
+        Command("name", "NAME", "Name this session", _name),
+        Command("cost", "", "Show each agent's tokens, cache use and cost", _cost),
+        Command("copy", "[ID]", "Copy the last answer", _copy),
+        Command("export", "[FILE]", "Save as .html, .md or .json", _export),
+        Command("exit", "", "Leave", _exit),
+    ),
+    "Settings": (
+        Command("model", "[NAME]", "Change the model", _model),
+        Command("effort", "[LEVEL]", "Change how hard the model thinks", _effort),
+        Command("role", "[NAME]", "Take a role, or leave it", _role),
+        Command("mcp", "", "Show the MCP servers", _mcp),
+        Command("reload", "", "Read notes, skills and tools again", _reload),
+        Command("help", "", "List commands and keys", _help),
+    ),
+}
+COMMANDS = tuple(command for commands in GROUPS.values() for command in commands)
