@@ -52,10 +52,11 @@ class Price(ConfigSection, frozen=True):
 
 
 class Endpoint(ConfigSection, frozen=True):
-    """A server that speaks Anthropic's Messages API."""
+    """A model server. What is left out comes from the preset of the same name, if there is one."""
 
     url: str = ""
-    key_variable: str = ""
+    protocol: Literal["messages", "responses", "chat"] | None = None  # None is Messages
+    key_variable: str | None = None
     model: str = ""
     context: Positive | None = None
     max_output: Positive | None = None

@@ -5,6 +5,7 @@ import shutil
 import pytest
 from hypothesis import HealthCheck, settings
 
+from forkcli.providers.servers import PRESETS
 from forkcli.sandbox import bubblewrap
 from forkcli.sandbox.landlock import sandbox as landlock
 from tests.support import Desk
@@ -46,7 +47,9 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(autouse=True)
 def no_real_credentials(monkeypatch):
-    for name in [name for name in os.environ if name.startswith(("ANTHROPIC_", "FORKAGENT_DATABASE", "CLAUDE_"))]:
+    presets = {name for server in PRESETS.values() for name in (server.endpoint.key_variable, server.url_variable)}
+    starts = ("ANTHROPIC_", "FORKAGENT_DATABASE", "CLAUDE_")
+    for name in [name for name in os.environ if name in presets or name.startswith(starts)]:
         monkeypatch.delenv(name)
 
 

@@ -81,6 +81,10 @@ class Budget:
             self._released.set()
             self._released = asyncio.Event()
 
+    def without_price(self, model: str) -> str:
+        tokens = self._limits.budget * TOKENS_PER_DOLLAR
+        return f"The price of {model} is unknown, so the budget holds as {tokens:,.0f} tokens a prompt."
+
     def _accounts(self, agent: Agent) -> list[Account]:
         """The prompt's budget, and each `budget_usd` of this agent and its ancestors. A request counts in all."""
         spent, budget = self._session.jobs[agent.job].bill.spent, self._limits.budget

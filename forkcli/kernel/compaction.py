@@ -48,7 +48,9 @@ class Compactor:
         route = await self._routes.open(agent.setup.model)
         history = self._histories.of(agent.head, agent.setup)
         if error.window:
-            route.spec = replace(route.spec, context=error.window)
+            is_news, route.spec = error.window < route.spec.context, replace(route.spec, context=error.window)
+            if history.tokens / TRIGGER < error.window < history.tokens + route.spec.max_output and is_news:
+                return  # some servers count the room for the reply, and the next request asks for less
         if not await self.compact(agent, window=min(route.spec.context, history.tokens - 1)):
             raise ModelError(f"{error} There is nothing earlier to summarise: send less, or use a larger model.")
 

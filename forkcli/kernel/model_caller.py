@@ -8,6 +8,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from msgspec import structs
+
 from forkcli.kernel.budget import Budget, RequestSize
 from forkcli.kernel.process_table import ProcessTable
 from forkcli.kernel.turnstile import Turnstile
@@ -27,7 +29,8 @@ FIRST_WAIT = 0.5
 LONGEST_BACKOFF = 8.0
 LONGEST_RETRY_AFTER = 300.0
 WARM_STAGGER_CAP = 5.0
-_LEAST_ROOM = 256
+_LEAST_ROOM = 1024
+_WORTH_WARMING = 0.01  # of the prompt; for less, the extra read costs more than it can save
 _NOTE_COST_SECONDS = 1.0  # how much of a reply a crash can keep off the bill
 _SEARCH_PROMPT_TOKENS = 30_000  # what the pages found may add to the prompt
 _SEARCH_REPLY_TOKENS = 8192
@@ -60,6 +63,7 @@ class ModelCaller:
     def __init__(self, journal: Journal, routes: Routes, budget: Budget, table: ProcessTable) -> None:
         self._journal, self._routes, self._budget, self._table = journal, routes, budget, table
         self._sends = Turnstile()  # a cache entry, or the end of a pause, lets all who wait go at once
+        self._used_models: set[str] = set()
 
     async def ask(self, agent: Agent, history: History, purpose: Purpose = "turn", *, greedy: bool = False) -> Answer:
         """A `greedy` request may reserve all that is left of the budget, not only its share."""
@@ -87,6 +91,7 @@ class ModelCaller:
         """The only retry loop. Providers have none, so that each wait is shown and each attempt is billed."""
         for attempt in itertools.count(1):
             route = await self._routes.open(model)
+            self._warn_once(model, route)
             try:
                 sent = await send(route)
                 route.throttle.succeeded()
@@ -102,10 +107,33 @@ class ModelCaller:
                 await asyncio.sleep(wait)
         raise AssertionError("unreachable")
 
+    def _warn_once(self, model: str, route: Route) -> None:
+        if model not in self._used_models:
+            self._used_models.add(model)
+            for text in filter(None, [route.warning, "" if route.spec.price else self._budget.without_price(model)]):
+                self._journal.warn(text)
+
+    async def _admit(self, agent: Agent, route: Route, history: History) -> Lease:
+        """Where the server has a request for it, the first of a crowd writes what they share before any is sent."""
+        cache = route.cache_of(history)
+        points = [each for each in route.provider.cache_points(history) if each.tokens >= route.spec.min_cached]
+        lease = await cache.admit(points)
+        shared_tokens = lease.cold[1].tokens - lease.warm_tokens if len(lease.cold) > 1 else 0
+        if not route.spec.prewarms or shared_tokens < _WORTH_WARMING * history.tokens:
+            return lease
+        try:
+            await asyncio.sleep(0)  # siblings start in one turn of the loop
+        finally:
+            lease.release()
+        if lease.is_awaited:
+            with contextlib.suppress(ModelError):  # the request itself then writes it, or reports the trouble
+                await self.refresh(agent, route, history)
+        return await cache.admit(points)
+
     async def _attempt(self, agent: Agent, route: Route, history: History, purpose: Purpose, greedy: bool) -> Answer:
-        spec, points = route.spec, route.provider.cache_points(history)
+        spec = route.spec
         room = min(spec.max_output, max(spec.context - history.tokens, _LEAST_ROOM))
-        lease = await route.cache_of(history).admit([each for each in points if each.tokens >= spec.min_cached])
+        lease = await self._admit(agent, route, history)
         try:
             async with route.throttle, self._routes.slots:
                 await self._sends.enter()
@@ -151,7 +179,9 @@ class ModelCaller:
             with contextlib.suppress(SaveError):  # the estimate stands
                 note_cost(_charge(agent, route, usage, purpose))
 
-        reply = Reply(counted, lambda: lease.written(sent_at + route.spec.cache_seconds), delta)
+        reply = Reply(
+            counted, lambda: lease.written(sent_at + route.spec.cache_seconds), delta, expected=size.prompt_usage
+        )
         with self._journal.request() as note_cost:
             note_cost(_charge(agent, route, size.prompt_usage, purpose))
             watch = _UsageWatch(reply, note_so_far)
@@ -169,7 +199,8 @@ class ModelCaller:
                     process = self._table.processes[agent.id]
                     process.draft = "" if reply.complete else reply.text or process.draft
                 if (usage := reply.usage) and usage != Usage():
-                    emit(_charge(agent, route, usage, purpose, miss=_miss_reason(route, history, usage, lease)))
+                    charge = _charge(agent, route, usage, purpose, miss=_miss_reason(route, history, usage, lease))
+                    emit(charge if reply.counted else structs.replace(charge, estimated=True))
         return reply
 
 

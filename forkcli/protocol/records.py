@@ -221,7 +221,7 @@ class Charge(Event, frozen=True, kw_only=True, tag="charge"):
     uncached_usd: float | None = None  # what it would have cost with no cache
     purpose: Purpose = "turn"
     miss: str = ""  # why a prefix that had been sent before was not read from the cache
-    estimated: bool = False  # forkagent was killed during the request, and this is what was known by then
+    estimated: bool = False  # the server gave no count, or forkagent was killed before it did
 
 
 class CheckResult(Value, frozen=True):

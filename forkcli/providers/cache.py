@@ -17,7 +17,7 @@ _REMEMBERED = 4 * 3600  # after it has lapsed, so that a later miss can be expla
 class PromptCache:
     def __init__(self) -> None:
         self._expiries: dict[bytes, float] = {}
-        self._writers: dict[bytes, asyncio.Event] = {}
+        self._writers: dict[bytes, Lease] = {}
         self._next_sweep = 0.0
 
     def longest_warm(self, prefixes: list[History]) -> tuple[History, float] | None:
@@ -33,7 +33,8 @@ class PromptCache:
             writer = next((self._writers[each.digest] for each in cold if each.digest in self._writers), None)
             if writer is None:
                 return Lease(self, cold, hit)
-            await writer.wait()
+            writer.is_awaited = True
+            await writer.released.wait()
 
     def _hold(self, prefixes: list[History], until: float) -> None:
         if (now := asyncio.get_running_loop().time()) > self._next_sweep:
@@ -47,11 +48,12 @@ class Lease:
 
     def __init__(self, cache: PromptCache, cold: list[History], hit: History | None) -> None:
         self._cache, self.cold, self._hit = cache, cold, hit
-        self._released = asyncio.Event()
+        self.released = asyncio.Event()
         self.on_release: Callable[[], None] | None = None
+        self.is_awaited = False  # another request shares one of the prefixes
         self.warm_tokens = hit.tokens if hit else 0
         self.lapsed = any(each.digest in cache._expiries for each in cold)
-        cache._writers.update((each.digest, self._released) for each in cold)
+        cache._writers.update((each.digest, self) for each in cold)
 
     def written(self, until: float) -> None:
         """The answer has begun. The entries that the request wrote or read are held; shorter ones are not renewed."""
@@ -59,8 +61,8 @@ class Lease:
         self.release()
 
     def release(self) -> None:
-        if not self._released.is_set():
-            self._released.set()
+        if not self.released.is_set():
+            self.released.set()
             for each in self.cold:
                 del self._cache._writers[each.digest]
             if self.on_release:

@@ -24,7 +24,7 @@ class Encoding(Protocol):
     def root(self, setup: Setup) -> bytes:
         """The system prompt, the tools and the settings."""
 
-    def message(self, role: str, content: list[Block], *, reasoning: bool) -> bytes:
+    def message(self, role: str, content: list[Block], /, *, reasoning: bool) -> bytes:
         """Empty if nothing in it can be sent. `reasoning` is false if the model's was made for another history."""
 
 
@@ -147,7 +147,8 @@ class Histories:
                 break
         history = history or self._root(setup)
         for message in reversed(fresh):
-            same_epoch = self._session.setups[message.setup].epoch == setup.epoch
+            made_for = self._session.setups[message.setup]
+            same_epoch = made_for.epoch == setup.epoch and made_for.model == setup.model
             history = self._known[setup.id, message.id] = history.then(message, reasoning=same_epoch)
         return history
 

@@ -73,6 +73,7 @@ class Reply:
     on_begun: Callable[[], None] = lambda: None  # the prompt's cache entries can now be read
     on_delta: Callable[[DeltaKind, str], None] = lambda *_: None
     counted: Usage | None = None  # as the server last reported it
+    expected: Usage | None = None  # our own estimate of the prompt
     stop: Stop | None = None
     complete: bool = False
     content: list[Block] = field(default_factory=list)  # as a session saves it; set once the reply is complete
@@ -99,7 +100,8 @@ class Reply:
 
     @property
     def usage(self) -> Usage | None:
-        """A server counts the output only at the end, so that of an unfinished reply is estimated."""
-        if self.counted is None or self.stop:
+        """A server counts the output only at the end, and some the prompt too. Until then they are estimated."""
+        if self.counted and self.stop:
             return self.counted
-        return replace(self.counted, output_tokens=max(self.counted.output_tokens, self._characters // 4))
+        usage = self.counted or (self.expected if self._characters else None)
+        return usage and replace(usage, output_tokens=max(usage.output_tokens, self._characters // 4))

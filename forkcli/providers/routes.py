@@ -12,30 +12,25 @@ from msgspec import structs
 from forkcli import config
 from forkcli.config import Endpoint
 from forkcli.protocol.errors import BadInputError
-from forkcli.providers import local
-from forkcli.providers.anthropic.catalog import MODELS, SEARCH_FEE, is_claude, spec_of
-from forkcli.providers.anthropic.request import ENCODING
+from forkcli.providers import local, servers, specs
+from forkcli.providers.anthropic.catalog import MODELS, is_claude
+from forkcli.providers.anthropic.request import MessagesEncoding
 from forkcli.providers.cache import PromptCache
 from forkcli.providers.history import Encoding, History
+from forkcli.providers.openai import catalog as gpt
 from forkcli.providers.provider import Provider
+from forkcli.providers.servers import ANTHROPIC, Server
 from forkcli.providers.spec import FREE, Spec
 from forkcli.providers.throttle import Throttle
 
 if TYPE_CHECKING:
     from forkcli.providers.anthropic.transport import Transport
+    from forkcli.providers.openai.transport import Transport as OpenAITransport
 
-PRESETS = {
-    "ollama": Endpoint(url="http://127.0.0.1:11434", context=4096, price=FREE),
-    "lmstudio": Endpoint(url="http://127.0.0.1:1234", context=4096, price=FREE),
-    "llamacpp": Endpoint(url="http://127.0.0.1:8080", model="default", price=FREE),
-    "vllm": Endpoint(url="http://127.0.0.1:8000", price=FREE),
-    "openrouter": Endpoint(url="https://openrouter.ai/api", key_variable="OPENROUTER_API_KEY"),
-}
 _UNSUPPORTED = {
     "Bedrock": ("bedrock", "anthropic.", "us.anthropic.", "eu.anthropic.", "global.anthropic.", "arn:aws"),
     "Vertex": ("vertex",),
 }
-_ANTHROPIC = Endpoint()
 
 
 @dataclass(eq=False)
@@ -48,6 +43,7 @@ class Route:
     throttle: Throttle
     caches: tuple[PromptCache, PromptCache]
     engine: local.Engine | None = None
+    warning: str = ""  # for each session that uses it
 
     def cache_of(self, history: History) -> PromptCache:
         """A prompt with an image anywhere in it reads no messages that were cached without one."""
@@ -58,15 +54,24 @@ class Routes:
     """Shared by all the sessions of a process, as are the connections and the limit on calls at once."""
 
     def __init__(self, endpoints: dict[str, Endpoint], concurrency: int) -> None:
-        self.endpoints = PRESETS | {name: _over_preset(name, each) for name, each in endpoints.items()}
+        self.servers = servers.configured(endpoints)
         self.slots = asyncio.Semaphore(concurrency)
         self.new_cache: Callable[[], PromptCache] = PromptCache
         self.elsewhere = False  # other machines will send the requests, so this one needs no key and no weights
         self._concurrency = concurrency
         self._routes: dict[str, Route] = {}
-        self._servers: dict[Endpoint, tuple[Transport, Throttle]] = {}
+        self._specs: dict[str, Spec] = {}  # of those that have been looked up
+        self._transports: dict[str, Transport] = {}  # these three are by the server's name
+        self._openai_transports: dict[str, OpenAITransport] = {}
+        self._throttles: dict[str, Throttle] = {}
         self._opened: list[Route] = []  # those whose engine has died too
         self._opening = asyncio.Lock()
+
+    @property
+    def key_variables(self) -> set[str]:
+        """A preset's usual one too, where a table has named another."""
+        known = (*servers.PRESETS.values(), *self.servers.values())
+        return {server.endpoint.key_variable for server in known if server.endpoint.key_variable}
 
     def meant_by(self, name: str, current: str) -> str:
         """A role may name a family of Claude, such as `haiku`. Beside any other model, that means the same model."""
@@ -74,8 +79,8 @@ class Routes:
         return name if newest is None else newest if current.startswith("claude-") else ""
 
     def names(self) -> list[str]:
-        servers = [name if endpoint.model else f"{name}:" for name, endpoint in self.endpoints.items()]
-        return [*MODELS, "local", "local:tiny", *servers]
+        named = [name if server.endpoint.model else f"{name}:" for name, server in self.servers.items()]
+        return [*MODELS, *(f"openai:{model}" for model in gpt.MODELS), "local", "local:tiny", *named]
 
     def check(self, name: str) -> None:
         """Raise if this machine cannot run the model. It sends nothing."""
@@ -85,13 +90,17 @@ class Routes:
             if not local.resolve(name).fetched():
                 raise BadInputError(f"The model {name} is not on this machine. Fetch it by passing `--model {name}`.")
             return
-        endpoint, model = self._endpoint(name)
+        server, model = self._server(name)
         if not model:
             raise BadInputError(f"Say which of that server's models to use: `--model {name.rstrip(':')}:MODEL`.")
-        if endpoint is _ANTHROPIC and not config.has_anthropic_credentials():
+        if server is ANTHROPIC and gpt.spec_of(model) and not os.environ.get("ANTHROPIC_BASE_URL"):
+            raise BadInputError(f"{name} is one of OpenAI's models, so its name here is openai:{name}.")
+        if server is ANTHROPIC and not config.has_anthropic_credentials():
             raise BadInputError(f"{name} needs ANTHROPIC_API_KEY. Set it, or choose another, as `--model local:tiny`.")
-        if endpoint.key_variable and not os.environ.get(endpoint.key_variable):
-            raise BadInputError(f"{name} needs a key in {endpoint.key_variable}, which is not set.")
+        if server.endpoint.key_variable and not server.key:
+            raise BadInputError(f"{name} needs a key in {server.endpoint.key_variable}, which is not set.")
+        if server.url_variable and not servers.is_address(server.url):
+            raise BadInputError(f"{name} needs an address in {server.url_variable}, starting with http:// or https://.")
 
     def settings(self, name: str, effort: str | None, usual_effort: str | None) -> dict[str, Any]:
         """The fields of a setup for this model. An effort that was asked for must fit it; the usual one need not."""
@@ -110,18 +119,31 @@ class Routes:
             return self._routes[name].spec
         if local.is_local(name):
             return Spec(context=8192, price=FREE)  # until the engine says
-        endpoint, model = self._endpoint(name)
-        known = spec_of(model)
-        if endpoint is _ANTHROPIC and is_claude(model):
-            known = replace(known, search_fee=SEARCH_FEE)
-        priced = replace(known, price=endpoint.price, long_price=None) if endpoint.price else known
-        return replace(
-            priced, context=endpoint.context or known.context, max_output=endpoint.max_output or known.max_output
-        )
+        return self._specs.get(name) or specs.from_tables(*self._server(name))
+
+    async def look_up(self, name: str) -> Spec:
+        """As `spec`, which from then on also has a price that our own tables lack."""
+        if not local.is_local(name) and name not in self._specs:
+            self._specs[name] = await specs.with_listed_price(*self._server(name))
+        return self.spec(name)
 
     def encoding(self, name: str) -> Encoding:
-        """Every server that is supported speaks Messages."""
-        return ENCODING
+        server = ANTHROPIC if local.is_local(name) else self._server(name)[0]
+        if server.protocol == "responses":
+            from forkcli.providers.openai.responses_request import ResponsesEncoding
+
+            return ResponsesEncoding(server, has_breakpoints=self.spec(name).explicit_cache)
+        if server.protocol == "chat":
+            from forkcli.providers.openai.chat_request import ChatEncoding
+
+            return ChatEncoding(server)
+        return MessagesEncoding(server.unsigned_thinking)
+
+    async def prepare(self, name: str) -> None:
+        """Do the slow imports that a first request needs. It sends nothing."""
+        speaks_messages = local.is_local(name) or self._server(name)[0].protocol == "messages"
+        await (import_sdk() if speaks_messages else _import_openai())
+        await self.look_up(name)
 
     async def open(self, name: str) -> Route:
         if not self._is_open(name):
@@ -142,32 +164,56 @@ class Routes:
         route = self._routes.get(name)
         return route is not None and (route.engine is None or route.engine.process.returncode is None)
 
-    def _endpoint(self, name: str) -> tuple[Endpoint, str]:
-        server, _, model = name.partition(":")
-        if endpoint := self.endpoints.get(server):
-            return endpoint, model or endpoint.model
+    def _server(self, name: str) -> tuple[Server, str]:
+        """And the model, as that server knows it."""
+        prefix, _, model = name.partition(":")
+        if server := self.servers.get(prefix):
+            model = model or server.endpoint.model
+            if server.responses_for_gpt and (known := gpt.spec_of(model)) and known.explicit_cache:
+                server = replace(server, endpoint=structs.replace(server.endpoint, protocol="responses"))
+            return server, model
         for service, starts in _UNSUPPORTED.items():
             if name.lower().startswith(starts):
                 raise BadInputError(
                     f"{service} is not supported. Use Anthropic's API or a server that speaks Messages."
                 )
-        return _ANTHROPIC, name
+        return ANTHROPIC, name
 
     async def _open_remote(self, name: str) -> Route:
-        endpoint, model = self._endpoint(name)
-        if endpoint not in self._servers:
-            if endpoint is _ANTHROPIC:
+        server, model = self._server(name)
+        spec, warning = await specs.with_loaded_window(server, model, await self.look_up(name))
+        if server.protocol == "messages":
+            provider = await self._messages_provider(server, model)
+        else:
+            provider = await self._openai_provider(server, model, spec)
+        throttle = self._throttles.setdefault(server.name, Throttle(server.endpoint.concurrency or self._concurrency))
+        return Route(model, spec, provider, throttle, (self.new_cache(), self.new_cache()), warning=warning)
+
+    async def _messages_provider(self, server: Server, model: str) -> Provider:
+        if server.name not in self._transports:
+            if server is ANTHROPIC:
                 key_name, headers = "ANTHROPIC_API_KEY", {}
                 key = os.environ.get(key_name, "").strip() or None
             else:
                 # OpenRouter sends all requests with one such id to the provider that holds their cache.
-                key_name, headers = endpoint.key_variable or "`key_variable`", {"x-session-id": os.urandom(8).hex()}
-                key = os.environ.get(key_name, "").strip() or "none"  # or the SDK would send it Anthropic's
-            transport = await _transport(endpoint.url or None, key, key_name, headers)
-            self._servers[endpoint] = transport, Throttle(endpoint.concurrency or self._concurrency)
-        transport, throttle = self._servers[endpoint]
-        provider = _provider(transport, model, is_claude(model))
-        return Route(model, self.spec(name), provider, throttle, (self.new_cache(), self.new_cache()))
+                key_name, headers = (
+                    server.endpoint.key_variable or "`key_variable`",
+                    {"x-session-id": os.urandom(8).hex()},
+                )
+                key = server.key or "none"  # or the SDK would send it Anthropic's
+            self._transports[server.name] = await _transport(server.url or None, key, key_name, headers)
+        return _provider(self._transports[server.name], model, is_claude(model))
+
+    async def _openai_provider(self, server: Server, model: str, spec: Spec) -> Provider:
+        await _import_openai()
+        from forkcli.providers.openai import provider, transport
+
+        if server.name not in self._openai_transports:
+            self._openai_transports[server.name] = await transport.Transport.to(server)
+        shared = self._openai_transports[server.name]
+        if server.protocol == "chat":
+            return provider.ChatProvider(shared, server, model)
+        return provider.ResponsesProvider(shared, server, model, reasons=bool(spec.efforts))
 
     async def _open_local(self, name: str) -> Route:
         importing = asyncio.create_task(import_sdk())
@@ -189,6 +235,10 @@ async def import_sdk() -> None:
     await asyncio.to_thread(importlib.import_module, "forkcli.providers.anthropic.provider")
 
 
+async def _import_openai() -> None:
+    await asyncio.to_thread(importlib.import_module, "forkcli.providers.openai.provider")
+
+
 async def _transport(url: str | None, key: str | None, key_name: str, headers: dict[str, str]) -> "Transport":
     await import_sdk()
     from forkcli.providers.anthropic.transport import Transport
@@ -200,11 +250,3 @@ def _provider(transport: "Transport", model: str, claude: bool, embedded: bool =
     from forkcli.providers.anthropic.provider import MessagesProvider
 
     return MessagesProvider(transport, model, claude, embedded)
-
-
-def _over_preset(name: str, endpoint: Endpoint) -> Endpoint:
-    preset = PRESETS.get(name, Endpoint())
-    merged = Endpoint(**{key: getattr(endpoint, key) or getattr(preset, key) for key in Endpoint.__struct_fields__})
-    if not merged.url.startswith(("http://", "https://")):
-        raise BadInputError(f"config.toml: `endpoints.{name}.url` must start with http:// or https://.")
-    return structs.replace(merged, url=merged.url.rstrip("/").removesuffix("/v1"))

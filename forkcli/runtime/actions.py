@@ -147,7 +147,7 @@ class Actions:
 
     async def estimate_map(self, op: ops.EstimateMap) -> str:
         main, kernel = self._session.main, self._kernel
-        spec, context = kernel.routes.spec(main.setup.model), kernel.histories.of(main.head, main.setup).tokens
+        spec, context = await kernel.routes.look_up(main.setup.model), kernel.histories.of(main.head, main.setup).tokens
         if not (turn := spec.cost(Usage(0, context, _TASK_TOKENS, _ANSWER_TOKENS))) or not op.turns:
             return ""
         dollars = op.turns * turn + (spec.cost_of_writing(context) or 0)

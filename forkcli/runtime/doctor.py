@@ -17,6 +17,7 @@ from forkcli.protocol.errors import ForkagentError, WorkspaceError, describe
 from forkcli.protocol.operations import Prompt, Wait
 from forkcli.protocol.records import Charge
 from forkcli.providers import local
+from forkcli.providers.servers import PRESETS
 from forkcli.runtime.options import Options, settled_model
 from forkcli.runtime.runtime import Runtime
 from forkcli.sandbox import bubblewrap
@@ -74,9 +75,10 @@ def _storage() -> Finding:
 
 
 def _credentials() -> Finding:
-    if config.has_anthropic_credentials():
-        return Finding("ok", "credentials", "found; --live tries them")
-    return Finding("note", "credentials", "none for Anthropic", "To use Claude: export ANTHROPIC_API_KEY=…")
+    found = ["anthropic"] if config.has_anthropic_credentials() else []
+    if found := found + [name for name, server in PRESETS.items() if server.key]:
+        return Finding("ok", "credentials", f"found for {', '.join(found)}; --live tries those of the model")
+    return Finding("note", "credentials", "none for any provider", "To use Claude: export ANTHROPIC_API_KEY=…")
 
 
 def _local_models() -> Iterator[Finding]:
@@ -245,6 +247,8 @@ async def _live_fork(runtime: Runtime) -> Finding:
     said = f"the children read {shares[0]:.0%} and {shares[1]:.0%} of their prompts from the cache, at {cost} in all"
     if min(shares) > 0.5:
         return Finding("ok", "live fork", said)
+    if not runtime.routes.spec(chat.session.main.setup.model).explicit_cache:
+        return Finding("note", "live fork", said, "This server decides what it caches, and may not report it.")
     return Finding(
         "FAIL", "live fork", said, "Forks cost full price here. A gateway may be dropping the cache markers."
     )

@@ -48,7 +48,7 @@ def default_model(options: Options, settings: Config) -> str:
     model = "local" if local.resolve("local").fetched() else "local:tiny"
     if options.yes or options.mode == "yes":
         raise BadInputError(
-            f"There is no API key, so the model would be {model}, and --yes would let it run anything. "
+            f"There is no Anthropic key, so the model would be {model}, and --yes would let it run anything. "
             "Set ANTHROPIC_API_KEY, or name the model with --model."
         )
     return model

@@ -18,14 +18,13 @@ from forkcli.kernel.tool import Tool
 from forkcli.machine import Machine
 from forkcli.protocol import operations as ops
 from forkcli.protocol import setups, wording
-from forkcli.protocol.agent import TOKENS_PER_DOLLAR
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import BadInputError, ForkagentError
 from forkcli.protocol.events import Note
 from forkcli.protocol.records import FORMAT, MAIN, ForkOptions, Mode, Record, Source, WorkspaceKind
 from forkcli.protocol.session import Session
 from forkcli.providers.history import FORKING_TOOLS
-from forkcli.providers.routes import Routes, import_sdk
+from forkcli.providers.routes import Routes
 from forkcli.runtime import timeline, tracing, trust
 from forkcli.runtime.actions import Actions, Handlers
 from forkcli.runtime.chat import Chat
@@ -62,8 +61,7 @@ class Runtime:
         self.approvals = Approvals(mode, permissions.allow, permissions.restrictions, can_ask=options.can_ask)
         self._untold = permissions.warnings()
         self.routes = Routes(self.settings.endpoints, self.limits.concurrency)
-        secrets = {endpoint.key_variable for endpoint in self.routes.endpoints.values()}
-        self.machine = Machine(self.folder, self.approvals, secrets, permissions.hooks)
+        self.machine = Machine(self.folder, self.approvals, self.routes.key_variables, permissions.hooks)
         self.machine.notes.approved = lambda path: options.yes or trust.may_import(self.folder, path)
         # Called with a model that the user chose, before its use.
         self.fetch: Callable[[str], Awaitable[None]] = lambda model: asyncio.sleep(0)
@@ -90,7 +88,8 @@ class Runtime:
             chat.kernel.journal.warn(text)
 
     async def _warm_up(self, _: ops.WarmUp) -> None:
-        self._importing = self._importing or asyncio.create_task(import_sdk())
+        model = self._chats[-1].session.main.setup.model
+        self._importing = self._importing or asyncio.create_task(self.routes.prepare(model))
 
     async def _list_servers(self, _: ops.ListServers) -> list[str]:
         return self._servers.status() if self._servers else []
@@ -269,11 +268,6 @@ class Runtime:
             )
         if resumed:
             journal.amend(folder=clean(str(self.folder)), resumed=journal.session.header.source is not None)
-        if self.routes.spec(main.setup.model).price is None:
-            tokens = self.limits.budget * TOKENS_PER_DOLLAR
-            journal.warn(
-                f"The price of {main.setup.model} is unknown, so the budget holds as {tokens:,.0f} tokens a prompt."
-            )
 
     def servers(self, warn: Callable[[str], None], untrusted: Callable[[str], None] | None = None) -> Servers:
         """The MCP servers, started at the first call. By default `warn` also hears of a folder that is not trusted."""

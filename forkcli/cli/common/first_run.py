@@ -20,6 +20,7 @@ from forkcli.runtime.options import choice_file, settled_model
 from forkcli.tools import saving
 
 _SHOWN_BYTES = 4000
+_SERVER, _CLAUDE = "server", "claude"  # the offers that are not a model
 
 
 def ask_about_trust(options: Options) -> None:
@@ -86,25 +87,31 @@ def ask_for_model(options: Options) -> None:
     if settled_model(options, settings):
         return
     full, tiny = local.resolve("local"), local.resolve("local:tiny")
-    say(
-        "No Anthropic credentials were found. Which model should run?\n\n"
-        f"  1  local:tiny{_size(tiny)}\n     {tiny.description}\n"
-        f"  2  local{_size(full)}\n     {full.description}\n"
-        "  3  A server of yours: Ollama, LM Studio, llama.cpp, vLLM or OpenRouter\n"
-        "  4  Claude, with an API key\n"
-    )
-    while (choice := ask("Choose 1 to 4 [1]: ") or "1") not in ("1", "2", "3", "4"):
+    routes = Routes(settings.endpoints, 1)
+    offers = {}
+    if (openai := routes.servers["openai"]).key:
+        name = f"openai:{openai.endpoint.model}"
+        offers[name] = f"{name}\n     Runs at OpenAI, and is billed to the key in {openai.endpoint.key_variable}."
+    offers |= {each.name: f"{each.name}{_size(each)}\n     {each.description}" for each in (tiny, full)}
+    offers[_SERVER] = "Another provider, or a server of yours: OpenAI, Gemini, OpenRouter, Ollama, llama.cpp and more"
+    offers[_CLAUDE] = "Claude, with an API key"
+    numbered = {str(number): name for number, name in enumerate(offers, 1)}
+    say("No Anthropic credentials were found. Which model should run?\n")
+    say("".join(f"  {number}  {offers[name]}\n" for number, name in numbered.items()))
+    while (choice := ask(f"Choose 1 to {len(offers)} [1]: ") or "1") not in numbered:
         pass
-    if choice == "4":
+    if numbered[choice] == _CLAUDE:
         raise BadInputError("Set the key, then start again: export ANTHROPIC_API_KEY=…")
-    model = {"1": tiny.name, "2": full.name}.get(choice) or _server(Routes(settings.endpoints, 1))
+    model = _server(routes) if numbered[choice] == _SERVER else numbered[choice]
     choice_file().parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     choice_file().write_text(model)
-    say(f"From now on, while there is no key: {model}. --model picks another.")
+    say(f"From now on, while there is no Anthropic key: {model}. --model picks another.")
 
 
 def _server(routes: Routes) -> str:
-    say(f"The servers: {', '.join(routes.endpoints)}. Others go in {config.settings_folder() / 'config.toml'}.")
+    if keyed := [name for name, server in routes.servers.items() if server.key]:
+        say(f"A key is set for: {', '.join(keyed)}.")
+    say(f"The servers: {', '.join(routes.servers)}. Others go in {config.settings_folder() / 'config.toml'}.")
     while True:
         name = ask("SERVER:MODEL, such as ollama:qwen3: ")
         try:

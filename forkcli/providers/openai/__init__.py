@@ -1,0 +1,1 @@
+"""OpenAI's two protocols, Responses and Chat Completions, and every server that imitates them."""

@@ -1,0 +1,84 @@
+"""Between a session's blocks and what both of OpenAI's protocols have in their place."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable
+
+import msgspec
+
+from forkcli.protocol.blocks import NATIVE, Block, Json, clean_json, text_block
+from forkcli.protocol.limits import check_nesting
+from forkcli.providers.provider import Reply, Stop
+from forkcli.providers.servers import Server
+from forkcli.providers.wire import call_arguments
+
+_LONGEST_ID = 40
+
+
+def joined(items: Iterable[Json]) -> bytes:
+    """The items of an array, without its brackets. One message of a session may become several."""
+    return b",".join(map(msgspec.json.encode, items))
+
+
+def function_of(tool: Json) -> Json:
+    return {"name": tool["name"], "description": tool.get("description", ""), "parameters": tool["input_schema"]}
+
+
+def arguments_of(call: Block) -> str:
+    return msgspec.json.encode(call["input"]).decode()
+
+
+def sent_id(call: str, server: Server) -> str:
+    """A call's id, in a form that this server takes."""
+    if server.id_length or len(call) > _LONGEST_ID:
+        return hashlib.sha256(call.encode()).hexdigest()[: server.id_length or _LONGEST_ID]
+    return call
+
+
+def result_parts(result: Block) -> list[Block]:
+    """Neither protocol has a flag for an error."""
+    content = result["content"]
+    if isinstance(content, str):
+        return [text_block(f"Error: {content}" if result.get("is_error") else content)]
+    return [text_block("Error:"), *content] if result.get("is_error") else content
+
+
+def image_url(image: Block) -> str:
+    return f"data:{image['source']['media_type']};base64,{image['source']['data']}"
+
+
+def words_of(block: Block) -> str:
+    """Of a block that is not an image."""
+    return str(block.get("text", "[A document that this model cannot be sent is left out here.]"))
+
+
+def with_native(block: Block, server: Server, fields: Json) -> Block:
+    fields = {key: value for key, value in fields.items() if value is not None}
+    check_nesting([[fields]])  # or the session could not be read again
+    return block | {NATIVE: {server.name: fields}} if fields else block
+
+
+def native_of(block: Block, server: Server) -> Json:
+    """What this server, and no other, sent with the block."""
+    native = block.get(NATIVE)
+    fields = native.get(server.name) if isinstance(native, dict) else None
+    return fields if isinstance(fields, dict) else {}
+
+
+def call_block(server: Server, given_id: str | None, name: str, arguments: str, stop: Stop) -> Block:
+    """Small servers may repeat an id, leave it out, or make one that another server would refuse."""
+    keeps_id = server.unique_ids and re.fullmatch(r"[a-zA-Z0-9_-]+", given_id or "")
+    return {
+        "type": "tool_use",
+        "id": given_id if keeps_id else f"call_{os.urandom(8).hex()}",
+        "name": str(name),
+        "input": call_arguments(arguments) if arguments.strip() and stop == "end" else {},
+    }
+
+
+def finish(reply: Reply, blocks: list[Block], stop: Stop) -> None:
+    content = [block for block in blocks if block["type"] != "text" or block["text"].strip()]
+    while content and content[-1]["type"] == "thinking":
+        content.pop()
+    reply.content, reply.stop, reply.complete = clean_json(content), stop, True

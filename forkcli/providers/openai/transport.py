@@ -1,0 +1,131 @@
+"""One attempt at one request. The `openai` package would add only a slow import: its types and retries go unused."""
+
+import asyncio
+import contextlib
+import json
+import os
+import re
+import ssl
+from collections.abc import Iterator
+from typing import Protocol
+
+import aiohttp
+import aiohttp_socks
+import httpx2
+
+from forkcli.protocol.blocks import Json
+from forkcli.providers import errors, wire
+from forkcli.providers.openai.body import Body
+from forkcli.providers.provider import ModelError, Reply
+from forkcli.providers.servers import Server
+from forkcli.proxies import LOOPBACK, proxy_for
+
+_UNREACHABLE = (
+    aiohttp.ClientConnectorError,
+    aiohttp.ConnectionTimeoutError,
+    aiohttp.ClientHttpProxyError,
+    aiohttp_socks.ProxyError,
+    aiohttp_socks.ProxyConnectionError,
+    aiohttp_socks.ProxyTimeoutError,
+)
+
+
+class Parser(Protocol):
+    """The first two return the server's error, if they meet one."""
+
+    def feed(self, events: list[Json], /) -> Json | None: ...
+
+    def take_whole(self, answer: Json, /) -> Json | None: ...
+
+    def end(self) -> None: ...
+
+
+class Transport:
+    """Shared by the models of one server."""
+
+    def __init__(self, server: Server, tls: ssl.SSLContext) -> None:
+        self._key = key = server.key
+        self._key_name = server.endpoint.key_variable or "`key_variable`"
+        if not re.fullmatch(r"[!-~]*", key):
+            raise ModelError(f"{self._key_name} holds a space or another character that no key has. Set it again.")
+        # OpenRouter sends all requests with one such id to the provider that holds their cache.
+        self._headers = {"content-type": "application/json", "x-session-id": os.urandom(8).hex()}
+        if key:
+            self._headers |= {server.key_header: key} if server.key_header else {"authorization": f"Bearer {key}"}
+        try:
+            url = httpx2.URL(server.url)
+            self._proxy = proxy_for(url)
+            if self._proxy and self._proxy.startswith("socks"):
+                proxy, self._proxy = self._proxy.replace("socks5h:", "socks5:"), None
+                connector: aiohttp.TCPConnector = aiohttp_socks.ProxyConnector.from_url(proxy, limit=0, ssl=tls)
+            else:
+                connector = aiohttp.TCPConnector(limit=0, ssl=tls)
+        except (httpx2.InvalidURL, ValueError) as error:
+            raise ModelError(f"The address of {server.name} or of its proxy cannot be used: {error}") from None
+        self._base, _, self._query = server.url.partition("?")
+        self._host = url.netloc.decode()
+        silence = wire.LOCAL_SILENCE_SECONDS if url.host in LOOPBACK else wire.SILENCE_SECONDS
+        timeout = aiohttp.ClientTimeout(sock_connect=10, sock_read=silence)
+        self._session = aiohttp.ClientSession(connector=connector, timeout=timeout)
+
+    @classmethod
+    async def to(cls, server: Server) -> "Transport":
+        return cls(server, await asyncio.to_thread(httpx2.create_ssl_context))
+
+    async def send(self, path: str, body: Body, parser: Parser, reply: Reply) -> None:
+        url, headers = f"{self._base.rstrip('/')}/{path}", self._headers | {"content-length": str(len(body))}
+        with self._translated():
+            # A redirect could take the key to another host.
+            async with self._session.post(
+                url, params=self._query, data=body, headers=headers, proxy=self._proxy, allow_redirects=False
+            ) as response:
+                if response.status != 200:
+                    raise self._refusal(response, await _complaint(response))
+                if response.content_type == "application/json":
+                    failure = parser.take_whole(json.loads(await response.read()))
+                else:
+                    failure = await _read_stream(response, parser)
+                if failure:
+                    raise self._refusal(response, failure)
+            parser.end()
+        if not reply.complete:
+            raise ModelError("The reply ended before it was complete.", "transient")
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    @contextlib.contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except _UNREACHABLE as error:
+            cause = f"its proxy answered {error.status}" if isinstance(error, aiohttp.ClientHttpProxyError) else error
+            said = f"{self._host} cannot be reached ({cause}). Check the network and the address."
+            raise ModelError(said, "unreachable") from None
+        except (aiohttp.ClientError, OSError, asyncio.IncompleteReadError) as error:
+            raise ModelError(f"The connection to {self._host} broke ({type(error).__name__}).", "transient") from None
+        except (LookupError, TypeError, AttributeError, ValueError, RecursionError) as error:
+            raise ModelError(f"{self._host} did not answer in the expected protocol ({error!r:.200}).") from None
+
+    def _refusal(self, response: aiohttp.ClientResponse, body: object) -> ModelError:
+        return errors.refusal(
+            response.status, response.headers, body, host=self._host, key_name=self._key_name, secret=self._key
+        )
+
+
+async def _read_stream(response: aiohttp.ClientResponse, parser: Parser) -> Json | None:
+    rest = b""
+    async for data in response.content.iter_any():
+        whole_lines, _, rest = (rest + data).rpartition(b"\n")
+        if failure := parser.feed(wire.events_in(whole_lines)):
+            return failure
+        del data, whole_lines  # thousands of streams wait here at once
+    return parser.feed(wire.events_in(rest))
+
+
+async def _complaint(response: aiohttp.ClientResponse) -> object:
+    text = await response.text(errors="replace")
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text or response.reason

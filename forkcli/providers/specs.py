@@ -1,0 +1,72 @@
+"""What is known of a model on a server: from config.toml, then our own tables, then genai-prices or the server."""
+
+import asyncio
+import importlib
+from dataclasses import replace
+from urllib.parse import urlsplit
+
+from forkcli.providers.anthropic import catalog as claude
+from forkcli.providers.openai import catalog as gpt
+from forkcli.providers.servers import ANTHROPIC, Server
+from forkcli.providers.spec import Spec
+
+_SMALL_WINDOW = 12_000
+
+
+def from_tables(server: Server, model: str) -> Spec:
+    """All that can be said at once."""
+    return _as_configured(server, _catalogued(server, model))
+
+
+async def with_listed_price(server: Server, model: str) -> Spec:
+    """genai-prices takes a second to import, so it is asked only where it may know more, and in a thread."""
+    spec = _catalogued(server, model)
+    is_hosted = server.price_list or urlsplit(server.url).scheme == "https"
+    if is_hosted and not (spec.price or server.endpoint.price):
+        price_list = await asyncio.to_thread(importlib.import_module, "forkcli.providers.price_list")
+        spec = price_list.completed(spec, model, server.price_list, server.url)
+    return _as_configured(server, spec)
+
+
+async def with_loaded_window(server: Server, model: str, spec: Spec) -> tuple[Spec, str]:
+    """Also a warning for the user, or an empty string."""
+    if not server.window_api or server.endpoint.context:
+        return spec, ""
+    windows = await asyncio.to_thread(importlib.import_module, "forkcli.providers.windows")
+    if window := await windows.window_of(server, model):
+        warning = (
+            f"{server.name} has loaded {model} with a context of only {window:,} tokens, and forkagent's own prompt "
+            "takes about 4,000. Raise it on the server, to 32,768 or more."
+        )
+        return replace(spec, context=window), warning if window < _SMALL_WINDOW else ""
+    if window := server.assumed_window:
+        return replace(spec, context=window), (
+            f"{server.name} did not say what context {model} has, so it is taken to be {window:,} tokens. "
+            f"If it is not, set `context` under [endpoints.{server.name}] in config.toml."
+        )
+    return spec, ""
+
+
+def _catalogued(server: Server, model: str) -> Spec:
+    """A model's cache and settings hold only on its maker's protocol. Its size and price hold on any."""
+    as_claude, as_gpt = claude.spec_of(model) if claude.is_claude(model) else None, gpt.spec_of(model)
+    if server.protocol == "messages" and as_claude:
+        return replace(as_claude, search_fee=claude.SEARCH_FEE) if server is ANTHROPIC else as_claude
+    if server.protocol == "responses" and as_gpt:
+        return as_gpt
+    known = as_claude or as_gpt or Spec()
+    return Spec(
+        context=known.context,
+        max_output=known.max_output,
+        price=known.price,
+        long_price=known.long_price,
+        long_prompt=known.long_prompt,
+        efforts=(as_gpt or server).efforts if server.protocol == "chat" else (),
+    )
+
+
+def _as_configured(server: Server, spec: Spec) -> Spec:
+    endpoint = server.endpoint
+    if endpoint.price:
+        spec = replace(spec, price=endpoint.price, long_price=None)
+    return replace(spec, context=endpoint.context or spec.context, max_output=endpoint.max_output or spec.max_output)
