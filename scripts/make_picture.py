@@ -1,66 +1,89 @@
-"""Draw the live tree of a recorded session as an SVG, for the README.
+"""Draw a recorded session as an animated SVG, for the README, with the view that `replay` uses.
 
-    python scripts/make_picture.py [sessions/fork.json [docs/tree.svg]]
-
-The picture is the moment at which the children have the most to show while one of them still runs.
+python scripts/make_picture.py [sessions/demo.json [docs/demo.svg]]
 """
 
 import argparse
+import html
 import io
-import re
+from collections.abc import Iterator
 from pathlib import Path
 
+from rich.cells import cell_len
 from rich.console import Console
 from rich.terminal_theme import TerminalTheme
 from rich.text import Text
 
 from forkcli.frontends.terminal.replay.playback import Playback
-from forkcli.frontends.terminal.screen.lines import ACCENT, QUIET, styled
-from forkcli.frontends.terminal.views import tree
+from forkcli.frontends.terminal.screen.lines import QUIET, styled
 from forkcli.frontends.terminal.views.footer import footer
 from forkcli.store import reader
 
 ROOT = Path(__file__).resolve().parent.parent
-WIDTH, HEIGHT = 92, 16
+COLUMNS, ROWS = 104, 22
+CELL_WIDTH, CELL_HEIGHT, MARGIN = 8, 18, 12
+FRAME_SECONDS, LAST_SECONDS = 0.3, 6
 COLOURS = [0x282828, 0xF06E6E, 0x82C878, 0xE6C36E, 0x6EA0F0, 0xC882DC, 0x5AC3D2, 0xDCDCDC]
 THEME = TerminalTheme((22, 24, 29), (220, 220, 220), [(c >> 16, c >> 8 & 255, c & 255) for c in COLOURS])
+CONSOLE = Console(file=io.StringIO(), width=COLUMNS + 1)
 
 
-def best_frame(playback: Playback) -> list[Text]:
-    view = playback.view
-    printed: list[Text] = []
-    best: list[Text] = []
-    most = 0
+def frames(playback: Playback) -> Iterator[list[Text]]:
+    view, printed = playback.view, list[Text]()
+    playback.step()
     while not playback.ended:
-        playback.advance(0.02)
-        printed += view.transcript.take(WIDTH)
-        children = tree.everyone(view.roots)
-        if any(child.status == "running" for child in children):
-            score = sum(
-                1000 * (child.turns + (not child.live)) + len(view.activities[child].latest) for child in children
+        playback.advance(FRAME_SECONDS)
+        printed += view.transcript.take(COLUMNS)
+        rows = [*printed[1:], *view.live(COLUMNS, ROWS // 2 + 2, playback.clock), styled("─" * COLUMNS, QUIET)]
+        # A recording does not say how large the context window was, so that figure is left out.
+        yield [*rows, footer(view.session, "ask", window=0)][-ROWS:]
+
+
+def drawn(row: Text) -> str:
+    """Each piece is placed by its column, since fonts differ in the width of symbols."""
+    pieces, column = [], 0
+    for text, style, _ in row.render(CONSOLE):
+        if words := text.strip():
+            start = (column + len(text) - len(text.lstrip())) * CELL_WIDTH
+            look = f' fill="{style.color.get_truecolor(THEME).hex}"' if style and style.color else ""
+            look += ' class="b"' if style and style.bold else ' class="d"' if style and style.dim else ""
+            pieces.append(
+                f'<text x="{start}" textLength="{cell_len(words) * CELL_WIDTH}"{look}>{html.escape(words)}</text>'
             )
-            if score > most:
-                # A recording does not say how large the context window was, so that figure is left out.
-                status = footer(view.session, "ask", window=0)
-                invitation = Text.assemble(("  ❯ ", f"bold {ACCENT}"), ("Type to steer · ↓ to pick a child", QUIET))
-                prompt = [styled("─" * WIDTH, QUIET), invitation, status]
-                most, best = score, [*printed[1:], *view.live(WIDTH, HEIGHT, playback.clock), *prompt]
-    return best
+        column += cell_len(text)
+    return "".join(pieces)
+
+
+def film(screens: list[list[Text]]) -> str:
+    """The frames lie side by side, and slide past. A row is defined once, however many frames show it."""
+    width, height = COLUMNS * CELL_WIDTH + 2 * MARGIN, ROWS * CELL_HEIGHT + 2 * MARGIN
+    rows: dict[str, int] = {}
+    strip = []
+    for number, screen in enumerate(screens):
+        shown = [(place, rows.setdefault(svg, len(rows))) for place, svg in enumerate(map(drawn, screen), 1) if svg]
+        uses = "".join(f'<use href="#r{row}" y="{place * CELL_HEIGHT}"/>' for place, row in shown)
+        strip.append(f'<g transform="translate({number * width + MARGIN} {MARGIN - 4})">{uses}</g>')
+    seconds, end = len(screens) * FRAME_SECONDS + LAST_SECONDS, f"transform:translateX({(1 - len(screens)) * width}px)"
+    moving = 100 * (len(screens) - 1) * FRAME_SECONDS / seconds
+    return "\n".join([
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}">',
+        "<style>text{font:13.3px ui-monospace,Menlo,Consolas,'DejaVu Sans Mono',monospace;white-space:pre}",
+        ".b{font-weight:bold}.d{opacity:.6}",
+        f"#film{{{end};animation:play {seconds:.1f}s steps({len(screens) - 1}) infinite}}",
+        f"@keyframes play{{0%{{transform:none}}{moving:.2f}%,to{{{end}}}}}",
+        "@media(prefers-reduced-motion){#film{animation:none}}</style>",
+        "<defs>", *(f'<g id="r{number}">{svg}</g>' for svg, number in rows.items()), "</defs>",
+        f'<rect width="100%" height="100%" rx="8" fill="{THEME.background_color.hex}"/>',
+        f'<g id="film" fill="{THEME.foreground_color.hex}">', *strip, "</g></svg>\n",
+    ])  # fmt: skip
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Draw the live tree of a recorded session as an SVG.")
-    parser.add_argument("session", nargs="?", type=Path, default=ROOT / "sessions/fork.json")
-    parser.add_argument("picture", nargs="?", type=Path, default=ROOT / "docs/tree.svg")
+    parser = argparse.ArgumentParser(description="Draw a recorded session as an animated SVG.")
+    parser.add_argument("session", nargs="?", type=Path, default=ROOT / "sessions/demo.json")
+    parser.add_argument("picture", nargs="?", type=Path, default=ROOT / "docs/demo.svg")
     arguments = parser.parse_args()
-    rows = best_frame(Playback(reader.read(arguments.session).records))
-    if not rows:
-        raise SystemExit(f"No child runs in {arguments.session}, so there is no tree to draw.")
-    console = Console(file=io.StringIO(), record=True, width=WIDTH + 1, force_terminal=True)
-    console.print(Text("\n").join(rows))
-    svg = console.export_svg(title="forkagent", theme=THEME, unique_id="tree")
-    # The picture loads nothing from the network.
-    arguments.picture.write_text(re.sub(r"\s*@font-face \{.*?\}", "", svg, flags=re.DOTALL), encoding="utf-8")
+    arguments.picture.write_text(film(list(frames(Playback(reader.read(arguments.session).records)))), encoding="utf-8")
     print(f"Wrote {arguments.picture}")
 
 

@@ -215,6 +215,7 @@ class Questions:
         for index, choice in enumerate(self._choices()):
             rule = f" {verbatim(', '.join(question.offers))}".replace("\n", "␊") if choice == "always" else ""
             style = QUIET if not armed else f"reverse {ACCENT}" if index == self._choice else ""
+            rule = " edits and merges" if rule == " edit_file" else rule
             label = _PLAN_LABELS[choice] if question.tool == PLAN_TOOL else _LABELS[choice] + rule
             options.append(styled(f" {index + 1} {label} ", style))
         if self._typing() and not self.focused and self._follow_up:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 
 from rich.text import Text
 
@@ -111,6 +112,7 @@ def _merge_rows(entry: Json, width: int) -> list[Text]:
 
 def diff_rows(diff: str, width: int, limit: int | None = None, *, names: bool = True) -> list[Text]:
     source = verbatim(diff.replace("\r\n", "\n")).rstrip("\n").expandtabs(4).split("\n")
+    source = [line for line in source if not re.fullmatch(r"index [0-9a-f]+\.\.[0-9a-f]+( \d+)?", line)]
     if not names and len(source) > 2 and source[0].startswith("--- ") and source[1].startswith("+++ "):
         source = source[2:]
     rows = [row for line in source[:limit] for row in fold(styled(line, _diff_style(line)), width)]
