@@ -6,16 +6,37 @@ import re
 import urllib.request
 
 import httpx2
+import socksio
 
-LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_SCHEMES = ("http://", "https://", "socks5://", "socks5h://")
+
+
+def is_loopback(host: str) -> bool:
+    """Whether the host is this machine, where a proxy would take it for its own. Servers often print 0.0.0.0."""
+    try:
+        address = ipaddress.ip_address(host.removeprefix("::ffff:"))
+    except ValueError:
+        return host.rstrip(".").rpartition(".")[2] == "localhost"
+    return address.is_loopback or address.is_unspecified
 
 
 def proxy_for(url: httpx2.URL) -> str | None:
+    """Raises ValueError if the proxy is of a kind that cannot be used."""
     proxies = urllib.request.getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or url.host in LOOPBACK or _is_exempt(url, proxies.get("no", "")):
+    if not proxy or is_loopback(url.host) or _is_exempt(url, proxies.get("no", "")):
         return None
-    return re.sub("^socks://", "socks5://", proxy) if "://" in proxy else f"http://{proxy}"
+    proxy = re.sub("^socks://", "socks5://", proxy) if "://" in proxy else f"http://{proxy}"
+    if proxy.lower().startswith(_SCHEMES):
+        with contextlib.suppress(httpx2.InvalidURL):
+            return str(httpx2.URL(proxy))
+    variable = f"{url.scheme.upper()}_PROXY" if proxies.get(url.scheme) else "ALL_PROXY"
+    raise ValueError(f"{variable} must be an address that starts with http://, https:// or socks5://")
+
+
+def describe_route(host: str, proxy: str | None) -> str:
+    """For an error's text, so without the proxy's password."""
+    return f"{host} (through the proxy {httpx2.URL(proxy).netloc.decode()})" if proxy else host
 
 
 def _is_exempt(url: httpx2.URL, no_proxy: str) -> bool:
@@ -36,12 +57,16 @@ class ProxyTransport(httpx2.AsyncBaseTransport):
         self._transports: dict[str | None, httpx2.AsyncHTTPTransport] = {}
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        if (proxy := proxy_for(request.url)) not in self._transports:
-            try:
-                self._transports[proxy] = httpx2.AsyncHTTPTransport(proxy=proxy)
-            except (ValueError, httpx2.InvalidURL):
-                raise httpx2.ProxyError("its proxy's address must start with http://, https:// or socks5://") from None
-        return await self._transports[proxy].handle_async_request(request)
+        try:
+            proxy = proxy_for(request.url)
+        except ValueError as error:
+            raise httpx2.ProxyError(str(error)) from None
+        if proxy not in self._transports:
+            self._transports[proxy] = httpx2.AsyncHTTPTransport(proxy=proxy)
+        try:
+            return await self._transports[proxy].handle_async_request(request)
+        except socksio.SOCKSError:
+            raise httpx2.ProxyError("the proxy does not speak SOCKS 5") from None
 
     async def aclose(self) -> None:
         for transport in self._transports.values():

@@ -48,7 +48,7 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def no_real_credentials(monkeypatch):
     presets = {name for server in PRESETS.values() for name in (server.endpoint.key_variable, server.url_variable)}
-    starts = ("ANTHROPIC_", "FORKAGENT_DATABASE", "CLAUDE_")
+    starts = ("ANTHROPIC_", "FORKAGENT_DATABASE", "CLAUDE_", "AWS_", "GOOGLE_", "CLOUD_ML_", "CLOUDSDK_")
     for name in [name for name in os.environ if name in presets or name.startswith(starts)]:
         monkeypatch.delenv(name)
 

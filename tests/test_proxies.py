@@ -3,6 +3,7 @@ import asyncio
 import httpx2
 import pytest
 
+from forkcli.kernel import model_caller
 from forkcli.proxies import ProxyTransport, proxy_for
 
 
@@ -19,7 +20,9 @@ def test_which_addresses_go_through_a_proxy(monkeypatch):
     monkeypatch.setenv("NO_PROXY", "inside.test, *.office.test,10.0.0.0/8")
     chosen = lambda url: proxy_for(httpx2.URL(url))
     assert (chosen("https://a.test"), chosen("http://a.test")) == ("http://127.0.0.1:8", "socks5://127.0.0.1:9/")
-    assert not any(chosen(f"https://{host}") for host in ("localhost", "a.inside.test", "a.office.test", "10.1.2.3"))
+    assert not any(chosen(f"https://{host}") for host in ("a.inside.test", "a.office.test", "10.1.2.3"))
+    here = ("localhost", "app.localhost", "127.0.1.1", "0.0.0.0", "[::1]", "[::ffff:127.0.0.1]")
+    assert not any(chosen(f"http://{host}:8000") for host in here) and chosen("http://localhost.test")
 
 
 async def test_a_proxy_is_used_though_another_is_unusable(monkeypatch):
@@ -56,3 +59,21 @@ async def test_the_model_is_reached_through_a_proxy(desk, monkeypatch, scheme):
         monkeypatch.setenv("ALL_PROXY", f"{scheme}://127.0.0.1:{server.sockets[0].getsockname()[1]}")
         monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://api.test")
         assert (await desk.ask()).text == "finished"
+
+
+@pytest.mark.parametrize(
+    "scheme, said",
+    [("socks4", "ALL_PROXY must be"), ("socks5", "through the proxy"), ("http", "through the proxy")],
+)
+async def test_a_proxy_that_does_not_work_is_named_without_its_password(desk, monkeypatch, scheme, said):
+    async def forbidding(reader, writer):
+        await reader.read(1000)
+        writer.write(b"HTTP/1.0 403 Forbidden\r\n\r\n")
+        writer.close()
+
+    monkeypatch.setattr(model_caller, "FIRST_WAIT", 0.001)
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", "https://api.test")
+    async with await asyncio.start_server(forbidding, "127.0.0.1", 0) as server:
+        monkeypatch.setenv("ALL_PROXY", f"{scheme}://me:hunter2@127.0.0.1:{server.sockets[0].getsockname()[1]}")
+        reason = (await desk.ask()).reason
+    assert said in reason and "hunter2" not in reason and "broke" not in reason

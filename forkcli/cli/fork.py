@@ -20,6 +20,7 @@ def fork(
     prompts: Annotated[list[str] | None, Argument(help="A branch for each. With none, the chat opens.")] = None,
     session: Annotated[str | None, Option("--session", metavar="SESSION", help=shared.SESSION_HELP)] = None,
     agent: shared.AgentId = "main",
+    models: Annotated[str | None, Option(metavar="A,B", help="A branch on each of these, for each prompt.")] = None,
     workspace: shared.Workspace = None,
     check: shared.Check = None,
     detach: shared.Detach = False,
@@ -31,8 +32,13 @@ def fork(
         session = prompts.pop(0)
     if len(prompts) > 1 and all(len(prompt.split()) <= 1 for prompt in prompts):
         raise BadInputError(f'Each argument is a prompt of its own. For one prompt, add quotes: "{" ".join(prompts)}".')
-    if not all(map(str.strip, prompts)) or ((as_json or detach) and not prompts):
+    if not all(map(str.strip, prompts)) or ((as_json or detach or models is not None) and not prompts):
         raise BadInputError("A prompt is empty or missing. Say what the branch is to do.")
+    names = [] if models is None else [name.strip() for name in models.split(",")]
+    if not all(names):
+        raise BadInputError("--models has an empty name. Write it as --models A,B.")
+    if names and flags.model:
+        raise BadInputError("Give --model or --models, not both.")
     if detach or (not prompts and detaching.on_terminal()):
         detaching.fork_worker()
     from forkcli.cli.common import launch
@@ -40,7 +46,9 @@ def fork(
     from forkcli.store import index
 
     path = index.find(session) if session is not None else index.latest(Path.cwd(), skip_fresh_forks=True)
-    launch.run(fork_by_hand(flags, Point(path, agent, at), prompts, workspace, check, detach=detach, as_json=as_json))
+    launch.run(
+        fork_by_hand(flags, Point(path, agent, at), prompts, names, workspace, check, detach=detach, as_json=as_json)
+    )
 
 
 def _names_a_file(argument: str) -> bool:

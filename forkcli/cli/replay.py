@@ -34,4 +34,4 @@ def replay(
         from forkcli.cli.common import launch
         from forkcli.cli.work.fork import Point, fork_by_hand
 
-        launch.run(fork_by_hand(ModelFlags(), Point(path, *chosen), [], None, None, detach=False, as_json=False))
+        launch.run(fork_by_hand(ModelFlags(), Point(path, *chosen), [], [], None, None, detach=False, as_json=False))

@@ -8,7 +8,7 @@ from forkcli.protocol import setups
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import text_block
 from forkcli.protocol.events import Note
-from forkcli.providers.history import BYTES_PER_TOKEN, Histories, History
+from forkcli.providers.history import Histories, History
 from forkcli.providers.provider import ModelError
 from forkcli.providers.routes import Routes
 from forkcli.store.journal import Journal
@@ -60,7 +60,7 @@ class Compactor:
         history = self._histories.of(agent.head, agent.setup)
         first_kept = _first_kept(history, window)
         older = first_kept.before if first_kept else history
-        if not (older and older.start) or (older.size - older.start.size) / BYTES_PER_TOKEN < worthwhile:
+        if not (older and older.start) or (older.size - older.start.size) / history.bytes_per_token < worthwhile:
             return False
         # A prompt that was too long to be answered must not hold up those that follow it.
         if not any(node.message and node.message.kind in ("reply", "prompt") for node in older.backwards()):
@@ -88,8 +88,8 @@ class Compactor:
                 if error.kind != "too_long":
                     raise
         if not summary:
-            bare = History.root(setups.derive(agent.setup, tools=(), system=""), older.encoding)
-            transcript = _transcript(older, int(LARGEST_LAST_ROUND * window * BYTES_PER_TOKEN))
+            bare = History.root(setups.derive(agent.setup, tools=(), system=""), older.encoding, older.token_scale)
+            transcript = _transcript(older, int(LARGEST_LAST_ROUND * window * older.bytes_per_token))
             summary = await self._ask(agent, bare.plus("notice", [text_block(f"{transcript}\n\n{request}")]))
         if not summary:
             raise ModelError("The model wrote an empty summary, so nothing was compacted.")

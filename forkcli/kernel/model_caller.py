@@ -81,7 +81,7 @@ class ModelCaller:
                 with self._journal.request() as note_cost:
                     note_cost(_charge(agent, route, size.prompt_usage, "search", fees=fee))
                     await route.provider.search(query, so_far, max_tokens, reply)
-                    usage = reply.usage or Usage()
+                    usage, route.surcharge = reply.usage or Usage(), reply.surcharge
                     self._journal.emit(_charge(agent, route, usage, "search", fees=fee * reply.searches))
             return reply
 
@@ -131,7 +131,7 @@ class ModelCaller:
         return await cache.admit(points)
 
     async def _attempt(self, agent: Agent, route: Route, history: History, purpose: Purpose, greedy: bool) -> Answer:
-        spec = route.spec
+        spec = route.spec.with_surcharge(route.surcharge)
         room = min(spec.max_output, max(spec.context - history.tokens, _LEAST_ROOM))
         lease = await self._admit(agent, route, history)
         try:
@@ -166,6 +166,7 @@ class ModelCaller:
         sent_at, shown = loop.time(), purpose == "turn"
 
         def counted(usage: Usage) -> None:
+            route.surcharge = reply.surcharge
             if usage.cached_share > 0.9:  # little is left to cache, so the others need not wait for it
                 loop.call_later(WARM_STAGGER_CAP, lease.release)
             if shown:
@@ -199,15 +200,18 @@ class ModelCaller:
                     process = self._table.processes[agent.id]
                     process.draft = "" if reply.complete else reply.text or process.draft
                 if (usage := reply.usage) and usage != Usage():
-                    charge = _charge(agent, route, usage, purpose, miss=_miss_reason(route, history, usage, lease))
+                    route.surcharge, miss = reply.surcharge, _miss_reason(route, history, usage, lease)
+                    charge = _charge(agent, route, usage, purpose, miss=miss, billed=reply.billed)
                     emit(charge if reply.counted else structs.replace(charge, estimated=True))
         return reply
 
 
-def _charge(agent: Agent, route: Route, usage: Usage, purpose: Purpose, *, miss: str = "", fees: float = 0) -> Charge:
+def _charge(
+    agent: Agent, route: Route, usage: Usage, purpose: Purpose, *, miss: str = "", fees: float = 0, billed: bool = True
+) -> Charge:
+    spec = route.spec.with_surcharge(route.surcharge if billed else 0)
     cost, uncached = (
-        None if price is None else round(price + fees, 8)
-        for price in (route.spec.cost(usage), route.spec.uncached_cost(usage))
+        None if price is None else round(price + fees, 8) for price in (spec.cost(usage), spec.uncached_cost(usage))
     )
     return Charge(
         agent=agent.id, model=route.model, usage=usage, cost_usd=cost, uncached_usd=uncached, purpose=purpose, miss=miss

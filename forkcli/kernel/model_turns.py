@@ -3,7 +3,7 @@
 from forkcli.config import Limits
 from forkcli.kernel.compaction import Compactor
 from forkcli.kernel.model_caller import Answer, ModelCaller
-from forkcli.kernel.process_table import LimitError, ProcessTable
+from forkcli.kernel.process_table import LimitError, ProcessTable, RefusalError
 from forkcli.protocol import setups, wording
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import text_block
@@ -40,7 +40,7 @@ class ModelTurns:
             answer = await self._ask(agent, greedy)
             reply, cut = answer.reply, answer.reply.stop == "length"
             if reply.stop == "refusal":
-                raise ModelError("The model refused to go on with this. Reword the request, or rewind to before it.")
+                raise RefusalError(reply.refusal)
             if cut and answer.limited_by_budget and not greedy:
                 greedy = True
             elif cut and (reply.has_calls or not reply.content):
@@ -89,13 +89,14 @@ class ModelTurns:
     def _keep(self, agent: Agent, answer: Answer, cut: bool) -> bool:
         reply = answer.reply
         if reply.content:
-            usage = reply.usage or Usage()
+            usage, history = reply.usage or Usage(), self._histories.of(agent.head, agent.setup)
             self._journal.say(
                 agent,
                 "reply",
                 reply.content,
                 started=answer.started,
                 tokens=usage.prompt_tokens + usage.output_tokens if usage.prompt_tokens else None,
+                token_scale=history.corrected_scale(usage.prompt_tokens),
                 cut=cut,
             )
         return bool(reply.content)

@@ -15,7 +15,7 @@ from forkcli.kernel.turnstile import Turnstile
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.blocks import clean
 from forkcli.protocol.errors import ForkagentError, SaveError, ToolError, describe
-from forkcli.protocol.records import MAIN, State, Status
+from forkcli.protocol.records import MAIN, Refusal, State, Status
 from forkcli.store.journal import Journal
 
 DEADLOCK = (
@@ -26,6 +26,17 @@ DEADLOCK = (
 
 class LimitError(ForkagentError):
     """An agent may go no further."""
+
+
+class RefusalError(ForkagentError):
+    def __init__(self, refusal: Refusal) -> None:
+        details = ": ".join(filter(None, [refusal.category, refusal.explanation.rstrip(".")]))
+        why = f" ({details})" if details else ""
+        super().__init__(
+            f"The model refused to go on with this{why}. Rewind to before the request and reword it, "
+            "or use another model."
+        )
+        self.refusal = refusal
 
 
 @dataclass(eq=False)
@@ -129,8 +140,8 @@ class ProcessTable:
             self._empty.set()
 
     def _exit_status(self, process: Process) -> Status:
-        def ended(status: State, reason: str) -> Status:
-            return Status(agent=process.agent.id, status=status, reason=reason, partial=process.draft)
+        def ended(status: State, reason: str, refusal: Refusal | None = None) -> Status:
+            return Status(agent=process.agent.id, status=status, reason=reason, partial=process.draft, refusal=refusal)
 
         if process.task.cancelled():
             return (
@@ -145,6 +156,8 @@ class ProcessTable:
                 return ended("interrupted", str(error))
             case LimitError():
                 return ended("limit", str(error))
+            case RefusalError():
+                return ended("failed", str(error), error.refusal)
             case ForkagentError():
                 return ended("failed", str(error))
             case OSError():

@@ -108,12 +108,17 @@ def _kinds(schema: object, root: Json) -> set[str]:
 
 
 def _plain(schema: Json, parts: Json) -> Json:
-    """Without null, which only costs tokens, and without patterns, most of which llama.cpp's server refuses."""
+    """With one type for each value, since strict servers know no `anyOf`, and without the patterns that llama.cpp
+    refuses. Where a string or a number will do, the model is told of the string, and may still send either."""
     if "$ref" in schema:  # not every server follows a reference
         schema = {key: value for key, value in parts[schema["$ref"].rpartition("/")[2]].items() if key != "title"}
         return schema | {"properties": {name: _plain(each, parts) for name, each in schema["properties"].items()}}
-    schema |= {"type": "string"} if "enum" in schema else {}
     schema = {key: value for key, value in schema.items() if key != "pattern" and (key != "default" or value)}
-    schema |= {"items": _plain(schema["items"], parts)} if "items" in schema else {}
-    choices = [choice for choice in schema.pop("anyOf", []) if choice != {"type": "null"}]
-    return schema | (choices[0] if len(choices) == 1 else {"anyOf": choices} if choices else {})
+    if choices := [_plain(each, parts) for each in schema.pop("anyOf", []) if each != {"type": "null"}]:
+        return schema | next((each for each in choices if each.get("type") == "string"), choices[0])
+    if "enum" in schema:
+        schema["type"] = "string"
+    for key in ("items", "additionalProperties"):
+        if isinstance(schema.get(key), dict):
+            schema[key] = _plain(schema[key], parts)
+    return schema

@@ -9,7 +9,7 @@ from msgspec import UNSET, Struct
 
 from forkcli.protocol.agent import Bill
 from forkcli.protocol.blocks import Json
-from forkcli.protocol.records import CheckResult, ForkOptions, Item, Mode, State, Usage, Value, WorkspaceKind
+from forkcli.protocol.records import CheckResult, ForkOptions, Item, Mode, Refusal, State, Usage, Value, WorkspaceKind
 from forkcli.protocol.session import Denial, Session
 
 R = TypeVar("R")
@@ -33,6 +33,7 @@ class Outcome(Value, frozen=True):
     denied: tuple[Denial, ...] = ()
     check: CheckResult | None = None
     data: Any = UNSET  # the answer as JSON, where there is a schema and it fits
+    refusal: Refusal | None = None
 
 
 class Restoration(Value, frozen=True):
@@ -341,4 +342,5 @@ def outcome_of(session: Session, bill: Bill, path: str | None, denied: tuple[Den
     main = session.main
     text = "\n\n".join(filter(None, [session.answer(main), main.last.partial]))
     cost = None if bill.cost_usd is None else round(bill.cost_usd, 8)
-    return Outcome(main.status, text, main.last.reason, path, bill.usage, cost, denied, main.last.check, main.last.data)
+    last = main.last
+    return Outcome(main.status, text, last.reason, path, bill.usage, cost, denied, last.check, last.data, last.refusal)

@@ -160,6 +160,7 @@ class Message(Event, frozen=True, kw_only=True, tag="message"):
     content: tuple[Block, ...]
     started: float | None = None  # for a reply: when it was requested
     tokens: int | None = None  # for a reply: the size of the context, including it
+    token_scale: float | None = None  # for a reply: the server's count of new text over our estimate, if it changed
     cut: bool = False  # a reply that ran into the token limit
     keep_from: int | None = None  # the model sees no message before this one
     collects: tuple[str, ...] = ()  # the ended children that it reports
@@ -231,6 +232,13 @@ class CheckResult(Value, frozen=True):
     output: str = ""
 
 
+class Refusal(Value, frozen=True):
+    """What the server said about a model's refusal to go on."""
+
+    category: str = ""
+    explanation: str = ""
+
+
 class Status(Event, frozen=True, kw_only=True, tag="status"):
     agent: str
     status: State
@@ -244,6 +252,7 @@ class Status(Event, frozen=True, kw_only=True, tag="status"):
     data: Any = UNSET  # the answer as JSON, where there is a schema and it fits
     commits: tuple[str, ...] = ()  # the subjects of an isolated child's own git commits
     claims_race: int | None = None  # it passed a race's check after this message, and is about to merge
+    refusal: Refusal | None = None  # it failed because the model refused
 
 
 class Mail(Event, frozen=True, kw_only=True, tag="mail"):

@@ -7,7 +7,8 @@ from forkcli.protocol.blocks import Json
 from forkcli.providers.provider import ErrorKind, ModelError
 
 _TOO_LONG = re.compile(
-    r"prompt is too long|context (window|length|size)|too many tokens|input token count.{0,30} exceeds", re.IGNORECASE
+    r"(prompt|input) is too long|context (window|length|size)|too many tokens|input token count.{0,30} exceeds",
+    re.IGNORECASE,
 )
 _WINDOW = re.compile(
     r"(?:> |model with )(\d{4,}) maximum"

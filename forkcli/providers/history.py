@@ -12,8 +12,9 @@ from forkcli.protocol.blocks import Block, result_block, text_block, text_of
 from forkcli.protocol.records import Kind, Message, Setup
 from forkcli.protocol.session import Session
 
-# Estimates err on the high side, since the budget and compaction rest on them.
+# The budget and compaction rest on estimates, so a server's counts only ever raise them above this.
 BYTES_PER_TOKEN = 3
+_LEAST_SAMPLE = 1000  # tokens; in fewer, a message's framing outweighs its text
 IMAGE_TOKENS = 1600
 FORKING_TOOLS = ("fork", "map")
 
@@ -46,18 +47,34 @@ class History:
     earlier_reply: "History | None" = None
     earlier_fork: "History | None" = None
     has_images: bool = False
+    token_scale: float = 1  # the factor on estimates of what follows
 
     @classmethod
-    def root(cls, setup: Setup, encoding: Encoding) -> "History":
+    def root(cls, setup: Setup, encoding: Encoding, token_scale: float = 1) -> "History":
         encoded = encoding.root(setup)
         return cls(
             setup,
             encoding,
             encoded,
             hashlib.sha256(setup.model.encode() + encoded).digest(),
-            len(encoded) // BYTES_PER_TOKEN,
+            int(len(encoded) * token_scale / BYTES_PER_TOKEN),
             len(encoded),
+            token_scale=token_scale,
         )
+
+    @property
+    def bytes_per_token(self) -> float:
+        return BYTES_PER_TOKEN / self.token_scale
+
+    def corrected_scale(self, prompt_tokens: int) -> float | None:
+        """The scale that fits the server's count of this history. None if that shows nothing new."""
+        last = self.last_reply.message if self.last_reply else None
+        counted = last.tokens or 0 if last else 0
+        estimated = self.tokens - counted
+        if not prompt_tokens or estimated < _LEAST_SAMPLE or (last and counted and last.setup != self.setup.id):
+            return None
+        scale = _bounded(round(self.token_scale * (prompt_tokens - counted) / estimated, 2))
+        return None if scale == self.token_scale else scale
 
     @property
     def is_reply(self) -> bool:
@@ -103,7 +120,7 @@ class History:
         if not (encoded := self.encoding.message(message.role, content, reasoning=reasoning)):
             return before
         images = _image_sizes(content)
-        estimate = max(len(encoded) - sum(images), 0) // BYTES_PER_TOKEN + len(images) * IMAGE_TOKENS
+        estimate = int(max(len(encoded) - sum(images), 0) / before.bytes_per_token) + len(images) * IMAGE_TOKENS
         return History(
             setup=self.setup,
             encoding=self.encoding,
@@ -119,6 +136,7 @@ class History:
             earlier_reply=before.last_reply,
             earlier_fork=before.last_fork,
             has_images=before.has_images or bool(images),
+            token_scale=_bounded(message.token_scale) if message.token_scale else before.token_scale,
         )
 
 
@@ -165,10 +183,18 @@ class Histories:
                 break
             if message is not end and message.kind != "summary":
                 kept.append(message)
+        scale = next((each.token_scale for each in self._session.back_from(end) if each.token_scale), 1)
         history = self._root(setup)
+        if scale != 1:
+            history = History.root(setup, history.encoding, _bounded(scale))
         for message in [*opening, *reversed(kept)]:
-            history = history.then(replace(message, tokens=None), reasoning=False)
+            history = history.then(replace(message, tokens=None, token_scale=None), reasoning=False)
         return history
+
+
+def _bounded(scale: float) -> float:
+    """No token is shorter than a byte."""
+    return min(max(scale, 1), BYTES_PER_TOKEN)
 
 
 def _without_images(content: list[Block]) -> list[Block]:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from forkcli.protocol.blocks import Block, calls_in, clean
 from forkcli.protocol.errors import ForkagentError
 from forkcli.protocol.events import DeltaKind
-from forkcli.protocol.records import Usage
+from forkcli.protocol.records import Refusal, Usage
 from forkcli.providers.history import History
 
 
@@ -75,6 +75,9 @@ class Reply:
     counted: Usage | None = None  # as the server last reported it
     expected: Usage | None = None  # our own estimate of the prompt
     stop: Stop | None = None
+    refusal: Refusal = field(default_factory=Refusal)  # the details, if that is why it stopped
+    billed: bool = True  # some refusals are counted, and cost nothing
+    surcharge: float = 1  # a factor on the model's prices, for the place where it ran
     complete: bool = False
     content: list[Block] = field(default_factory=list)  # as a session saves it; set once the reply is complete
     searches: int = 0

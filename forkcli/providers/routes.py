@@ -13,6 +13,7 @@ from forkcli import config
 from forkcli.config import Endpoint
 from forkcli.protocol.errors import BadInputError
 from forkcli.providers import local, servers, specs
+from forkcli.providers.anthropic import clouds
 from forkcli.providers.anthropic.catalog import MODELS, is_claude
 from forkcli.providers.anthropic.request import MessagesEncoding
 from forkcli.providers.cache import PromptCache
@@ -27,11 +28,6 @@ if TYPE_CHECKING:
     from forkcli.providers.anthropic.transport import Transport
     from forkcli.providers.openai.transport import Transport as OpenAITransport
 
-_UNSUPPORTED = {
-    "Bedrock": ("bedrock", "anthropic.", "us.anthropic.", "eu.anthropic.", "global.anthropic.", "arn:aws"),
-    "Vertex": ("vertex",),
-}
-
 
 @dataclass(eq=False)
 class Route:
@@ -44,6 +40,7 @@ class Route:
     caches: tuple[PromptCache, PromptCache]
     engine: local.Engine | None = None
     warning: str = ""  # for each session that uses it
+    surcharge: float = 1  # that of the last reply, which the next is expected to have too
 
     def cache_of(self, history: History) -> PromptCache:
         """A prompt with an image anywhere in it reads no messages that were cached without one."""
@@ -93,6 +90,8 @@ class Routes:
         server, model = self._server(name)
         if not model:
             raise BadInputError(f"Say which of that server's models to use: `--model {name.rstrip(':')}:MODEL`.")
+        if server.is_cloud:
+            clouds.check(server.name, model)
         if server is ANTHROPIC and gpt.spec_of(model) and not os.environ.get("ANTHROPIC_BASE_URL"):
             raise BadInputError(f"{name} is one of OpenAI's models, so its name here is openai:{name}.")
         if server is ANTHROPIC and not config.has_anthropic_credentials():
@@ -171,12 +170,9 @@ class Routes:
             model = model or server.endpoint.model
             if server.responses_for_gpt and (known := gpt.spec_of(model)) and known.explicit_cache:
                 server = replace(server, endpoint=structs.replace(server.endpoint, protocol="responses"))
-            return server, model
-        for service, starts in _UNSUPPORTED.items():
-            if name.lower().startswith(starts):
-                raise BadInputError(
-                    f"{service} is not supported. Use Anthropic's API or a server that speaks Messages."
-                )
+            return server, clouds.model_id(server.name, model) if server.is_cloud else model
+        if name.startswith(clouds.BEDROCK_IDS):
+            raise BadInputError(f"{name} is one of Bedrock's models, so its name here is bedrock:{name}.")
         return ANTHROPIC, name
 
     async def _open_remote(self, name: str) -> Route:
@@ -190,6 +186,10 @@ class Routes:
         return Route(model, spec, provider, throttle, (self.new_cache(), self.new_cache()), warning=warning)
 
     async def _messages_provider(self, server: Server, model: str) -> Provider:
+        if server.is_cloud:
+            module = await asyncio.to_thread(importlib.import_module, "forkcli.providers.anthropic.cloud_transports")
+            await import_sdk()
+            return _provider(await asyncio.to_thread(module.connect, server.name, model), model, claude=True)
         if server.name not in self._transports:
             if server is ANTHROPIC:
                 key_name, headers = "ANTHROPIC_API_KEY", {}

@@ -28,6 +28,7 @@ class Server:
 
     # Messages
     unsigned_thinking: bool = False  # it signs no thinking, and wants it back
+    is_cloud: bool = False  # Claude on Bedrock or Vertex, whose address and credentials the SDK finds
 
     # Responses and Chat Completions
     key_header: str = ""  # in place of a bearer token
@@ -129,6 +130,8 @@ _PRESETS = (
         price_list="openrouter",
         unique_ids=True,
     ),
+    Server("bedrock", Endpoint(), price_list="aws", is_cloud=True),
+    Server("vertex", Endpoint(), price_list="google", is_cloud=True),
     Server("ollama", _on_this_machine(11434), window_api="ollama", assumed_window=32_768, unsigned_thinking=True),
     Server("lmstudio", _on_this_machine(1234), window_api="lmstudio", assumed_window=32_768, unsigned_thinking=True),
     Server("llamacpp", _on_this_machine(8080, "default"), window_api="llamacpp", unsigned_thinking=True),
@@ -143,6 +146,8 @@ def configured(tables: dict[str, Endpoint]) -> dict[str, Server]:
     servers = {name: _at_its_variable(server) for name, server in PRESETS.items()}
     for name, table in tables.items():
         server = servers.get(name) or Server(name, Endpoint())
+        if server.is_cloud and table.url:  # a gateway of the user's own, which only shares the name
+            server = Server(name, Endpoint())
         if (table.url or name not in PRESETS) and not is_address(table.url):
             raise BadInputError(f"config.toml: `endpoints.{name}.url` must start with http:// or https://.")
         given = {key: value for key, value in structs.asdict(table).items() if value != getattr(Endpoint(), key)}

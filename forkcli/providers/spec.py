@@ -1,6 +1,8 @@
 """What a model costs and accepts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from msgspec.structs import astuple
 
 from forkcli.config import Price
 from forkcli.protocol.blocks import Json
@@ -25,6 +27,15 @@ class Spec:
     min_cached: int = 0  # in tokens; a shorter prefix is never cached
     thinking: Json | None = None  # saved in a `Setup`, and read only by the model's encoding
     efforts: tuple[str, ...] = ()
+
+    def with_surcharge(self, factor: float) -> "Spec":
+        if factor == 1:
+            return self
+        price, long_price = (
+            each and Price(*(rate and rate * factor for rate in astuple(each)))
+            for each in (self.price, self.long_price)
+        )
+        return replace(self, price=price, long_price=long_price)
 
     def price_for(self, prompt_tokens: int) -> Price | None:
         return self.long_price if self.long_price and prompt_tokens > self.long_prompt else self.price

@@ -6,6 +6,7 @@ from dataclasses import replace
 from urllib.parse import urlsplit
 
 from forkcli.providers.anthropic import catalog as claude
+from forkcli.providers.anthropic import clouds
 from forkcli.providers.openai import catalog as gpt
 from forkcli.providers.servers import ANTHROPIC, Server
 from forkcli.providers.spec import Spec
@@ -49,6 +50,8 @@ async def with_loaded_window(server: Server, model: str, spec: Spec) -> tuple[Sp
 
 def _catalogued(server: Server, model: str) -> Spec:
     """A model's cache and settings hold only on its maker's protocol. Its size and price hold on any."""
+    if server.is_cloud:
+        return clouds.spec_of(server.name, model)
     as_claude, as_gpt = claude.spec_of(model) if claude.is_claude(model) else None, gpt.spec_of(model)
     if server.protocol == "messages" and as_claude:
         return replace(as_claude, search_fee=claude.SEARCH_FEE) if server is ANTHROPIC else as_claude

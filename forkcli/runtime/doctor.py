@@ -17,6 +17,7 @@ from forkcli.protocol.errors import ForkagentError, WorkspaceError, describe
 from forkcli.protocol.operations import Prompt, Wait
 from forkcli.protocol.records import Charge
 from forkcli.providers import local
+from forkcli.providers.anthropic import clouds
 from forkcli.providers.servers import PRESETS
 from forkcli.runtime.options import Options, settled_model
 from forkcli.runtime.runtime import Runtime
@@ -76,6 +77,7 @@ def _storage() -> Finding:
 
 def _credentials() -> Finding:
     found = ["anthropic"] if config.has_anthropic_credentials() else []
+    found += ["bedrock"] if clouds.bedrock_key() else []
     if found := found + [name for name, server in PRESETS.items() if server.key]:
         return Finding("ok", "credentials", f"found for {', '.join(found)}; --live tries those of the model")
     return Finding("note", "credentials", "none for any provider", "To use Claude: export ANTHROPIC_API_KEY=…")

@@ -121,6 +121,7 @@ class Runtime:
         check: str | None = None,
         batch: str = "",
         resumed: bool = False,
+        model: str = "",
     ) -> Chat:
         """A new session from the first messages of an agent's path. An isolated one gets the files of that moment."""
         trunk = source.agent(agent)
@@ -138,7 +139,7 @@ class Runtime:
         journal.amend(resumed=resumed)
         if warning:
             journal.warn(warning)
-        chat = await self._open(journal, told_folder=source.header.folder)
+        chat = await self._open(journal, told_folder=source.header.folder, model=model)
         chat.kernel.tool_runner.close(chat.session.main, wording.NOT_IN_BRANCH)
         forked = any(call["name"] in (*FORKING_TOOLS, "exec") for message in kept for call in message.calls)
         if kept and (forked or trunk.parent or trunk.role):
@@ -197,10 +198,10 @@ class Runtime:
     def _create(self, records: list[Record]) -> Journal:
         return Journal.create(index.path_of(Session(records[:1]).header.id), records)
 
-    async def _open(self, journal: Journal, *, resumed: bool = False, told_folder: str = "") -> Chat:
+    async def _open(self, journal: Journal, *, resumed: bool = False, told_folder: str = "", model: str = "") -> Chat:
         try:
             main, options = journal.session.main, self.options
-            chosen = options.model or ("" if main.setup.model else default_model(options, self.settings))
+            chosen = model or options.model or ("" if main.setup.model else default_model(options, self.settings))
             if chosen:
                 await self.fetch(chosen)
             self.routes.settings(chosen or main.setup.model, options.effort, None)  # before anything is written

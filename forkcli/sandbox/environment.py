@@ -25,7 +25,7 @@ _SECRET_VALUE = re.compile(
 )
 
 # One set for the process, since its environment is one too.
-_keys = {"FORKAGENT_DATABASE"}
+_keys = {"FORKAGENT_DATABASE", "AWS_BEARER_TOKEN_BEDROCK"}
 
 
 def guard_keys(names: Iterable[str]) -> None:

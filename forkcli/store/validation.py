@@ -19,7 +19,7 @@ def is_valid(record: Record) -> bool:
     if type(record) is Message:
         if record.terms:
             check_nesting([record.terms.schema])
-        return _in_range(record.started, record.tokens)
+        return _in_range(record.started, record.tokens, record.token_scale)
     if type(record) is Charge:
         usage = record.usage
         counts = usage.input_tokens, usage.cache_read_input_tokens, usage.cache_creation_input_tokens

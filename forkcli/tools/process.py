@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from msgspec import Meta
 
@@ -36,8 +36,8 @@ Variables = dict[str, str | int | float | bool]
 
 class Batch(Arguments, kw_only=True):
     history: Annotated[
-        Literal["all", "none"] | Annotated[int, Meta(ge=0)],
-        Meta(description='What children inherit: "all", "none" (the prompt must say it all), or the last N prompts'),
+        Annotated[str, Meta(pattern=r"^(all|none|[0-9]{1,9})\Z")] | Annotated[int, Meta(ge=0)],
+        Meta(description='What children inherit: "all", "none" (the prompt must say it all), or "N" last prompts'),
     ] = "all"
     workspace: Annotated[
         WorkspaceKind | None,
@@ -192,7 +192,7 @@ class ProcessTools:
 
 
 def _prompts(given: Batch) -> int | None:
-    return given.history if isinstance(given.history, int) else None if given.history == "all" else 0
+    return None if given.history == "all" else 0 if given.history == "none" else int(given.history)
 
 
 async def _batch_problem(given: Batch) -> str:

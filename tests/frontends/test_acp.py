@@ -201,3 +201,10 @@ def test_a_patch_is_shown_whole_where_its_hunks_do_not_say_all():
     ]
     binary = "diff --git a/b b/b\nBinary files a/b and b/b differ\n"
     assert "Binary files" in content.diffs(edit + binary, Path("/p"))[-1]["content"]["text"]
+
+
+def test_a_refusal_is_a_stop_reason(desk):
+    desk.script(main=[Reply(stop="refusal", stop_details={"type": "refusal", "explanation": "THE-REASON"})])
+    with Editor(desk) as editor:
+        editor.open()
+        assert editor.prompt("TASK-main") == {"stopReason": "refusal"} and "THE-REASON" in editor.text()

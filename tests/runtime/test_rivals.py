@@ -122,3 +122,15 @@ async def test_one_child_is_forked_isolated_shown_asked_and_merged(desk, rivals)
         with pytest.raises(BadInputError, match="no unmerged"):
             await chat.send(ops.MergeChild(child))
     assert names(desk) == ["a", "only1"]
+
+
+async def test_rivals_can_run_on_models_of_their_own(desk, rivals):
+    models = ("claude-sonnet-5-6", "claude-haiku-5-5")
+    async with desk.chat(attended=True) as chat:
+        shown = await compared(chat, models=models)
+        assert [(rival.prompt, rival.model) for rival in shown] == [(way, model) for way in WAYS for model in models]
+        await pick(chat, shown[1])
+        chat.say("TASK-next")
+        await chat.settled()
+    assert {request.body["model"] for request in desk.of("TASK-way")} == set(models)
+    assert desk.of("TASK-next")[0].body["model"] == models[1]

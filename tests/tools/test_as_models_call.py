@@ -80,3 +80,17 @@ def test_line_ends_are_no_frames_however_the_bytes_arrive(printed, kept, size):
     frames = LastFrames()
     shown = b"".join(frames.feed(printed[at : at + size]) for at in range(0, len(printed), size)) + frames.finish()
     assert shown.startswith(kept) if kept else shown == printed
+
+
+async def test_every_value_has_one_type_and_numbers_are_still_taken(desk):
+    def values(schema):
+        inner = [*schema.get("properties", {}).values(), schema.get("items"), schema.get("additionalProperties")]
+        return [schema, *(value for each in inner if isinstance(each, dict) for value in values(each))]
+
+    forks = [("fork", {"prompts": ["TASK-part"], "history": history}) for history in (1, "1", "none", "some")]
+    total, *forked, refused, killed = await results(desk, ("calculate", {"expression": 7}), *forks, ("kill", {"id": 1}))
+    assert total == "7" and [json.loads(each)[0]["status"] for each in forked] == ["done"] * 3
+    assert "Bad arguments" in refused and "Bad arguments" not in killed
+    assert sorted("TASK-main" in request.everything for request in desk.of("TASK-part")) == [False, True, True]
+    schemas = [value for tool in desk.api.asked[0].body["tools"] for value in values(tool["input_schema"])]
+    assert all(isinstance(each.get("type"), str) and "anyOf" not in each for each in schemas)

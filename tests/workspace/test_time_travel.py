@@ -1,3 +1,4 @@
+import asyncio
 import json
 
 import pytest
@@ -108,3 +109,19 @@ def test_rm_deletes_a_session_with_its_snapshots_and_kept_output_and_spares_its_
     assert desk.of("TASK-next")[1].results == ["shared"]
     desk.write({"b.json": "{}"})
     assert desk.cli("rm", "b.json").code == 2 and (desk.work / "b.json").exists()
+
+
+def test_one_prompt_branches_onto_several_models_or_onto_none(desk):
+    desk.script(way=[lambda request, _: call("write_file", path=request.body["model"], content="x")])
+    asyncio.run(desk.ask())
+    fork = lambda models: desk.cli("fork", "--at", 2, "--models", models, "Do TASK-way")
+    refused = fork("claude-sonnet-5-6,openrouter:other")
+    assert (
+        refused.code == 2 and "OPENROUTER_API_KEY" in refused.err and len(list(desk.home.rglob("sessions/*.json"))) == 1
+    )
+    run = fork("claude-sonnet-5-6, claude-haiku-5-5")
+    assert run.code == 0 and "claude-haiku-5-5: Do TASK-way" in run.err and not list(desk.work.iterdir())
+    compared = json.loads(desk.cli("compare", "--json").out)
+    assert [(each["model"], each["files"]) for each in compared] == [
+        (model, [model]) for model in ("claude-sonnet-5-6", "claude-haiku-5-5")
+    ]

@@ -34,6 +34,7 @@ async def fork_by_hand(
     flags: ModelFlags,
     point: Point,
     prompts: list[str],
+    models: list[str],
     workspace: WorkspaceKind | None,
     check: str | None,
     *,
@@ -42,12 +43,13 @@ async def fork_by_hand(
 ) -> int:
     source = load(str(point.path))[1].session
     _name_the_source(source, point)
-    kind = workspace or ("isolated" if len(prompts) > 1 else "shared")
+    branches = [(prompt, model) for prompt in prompts for model in models or [""]]
+    kind = workspace or ("isolated" if len(branches) > 1 else "shared")
     batch = index.new_id()
 
-    async def branch_off(runtime: Runtime) -> Chat:
+    async def branch_off(runtime: Runtime, model: str = "") -> Chat:
         chat = await runtime.branch(
-            source, point.at, point.agent, workspace=kind, check=check, batch=batch, resumed=not prompts
+            source, point.at, point.agent, workspace=kind, check=check, batch=batch, resumed=not prompts, model=model
         )
         await chat.send(ops.Preapprove((check,) if check else ()))
         return chat
@@ -56,10 +58,14 @@ async def fork_by_hand(
         return await converse(flags, None, branch_off, new=False)
     options = launch.options_from(flags, can_ask=can_ask(as_json=as_json) and not detach)
     async with launch.served(options) as (runtime, server):
-        work = {Client(await branch_off(runtime)): ops.Prompt(prompt) for prompt in prompts}
+        for model in models:  # so that one which cannot run leaves no branch behind
+            await runtime.fetch(model)
+            runtime.routes.settings(model, options.effort, None)
+        work = {Client(await branch_off(runtime, model)): ops.Prompt(prompt) for prompt, model in branches}
         leave = launch.detacher(server, as_json=as_json) if detach else None
-        outcomes = await attend(work, as_json=as_json, detach=leave)
-    status = report(outcomes, as_json=as_json, titles=prompts)
+        outcomes = await attend(work, as_json=as_json, banner=len(models) < 2, detach=leave)
+    titles = [f"{model}: {prompt}" if model else prompt for prompt, model in branches]
+    status = report(outcomes, as_json=as_json, titles=titles)
     if len(work) > 1:
         say("\nSet them side by side with: forkagent compare")
     for client in work:

@@ -94,6 +94,9 @@ class EditorSession:
         status = "done" if main.last is before else outcome.status
         if self._cancelled or status in ("interrupted", "killed"):
             return "cancelled"
+        if status == "failed" and outcome.refusal:
+            self._updates.say(f"\n\n{outcome.reason}")
+            return "refusal"
         if status == "failed":
             raise ForkagentError(outcome.reason)
         if status == "limit":

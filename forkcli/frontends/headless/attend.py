@@ -110,6 +110,8 @@ def result_event(outcome: Outcome) -> dict[str, object]:
     }
     if outcome.reason:
         result["error"] = outcome.reason
+    if outcome.refusal:
+        result["refusal"] = outcome.refusal
     if outcome.check:
         result["check"] = outcome.check
     if outcome.data is not msgspec.UNSET:

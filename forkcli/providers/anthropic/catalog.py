@@ -40,11 +40,12 @@ MODELS: dict[str, Spec] = {
         "opus-4-7": replace(_CLAUDE, price=_price(5, 0.50), min_cached=2048),
         "opus-4-6": replace(_CLAUDE_4_6, price=_price(5, 0.50), min_cached=4096),
         "sonnet-4-6": replace(_CLAUDE_4_6, price=_price(3, 0.30), min_cached=1024),
+        "opus-4-5": replace(_CLAUDE_4_5, price=_price(5, 0.50), efforts=("low", "medium", "high")),
         "haiku-4-5": replace(_CLAUDE_4_5, price=_price(1, 0.10)),
     }.items()
     for name in names.split()
 }
-_UNLISTED_CLAUDE = replace(_CLAUDE, context=200_000, max_output=64_000, thinking=None)
+UNLISTED_CLAUDE = replace(_CLAUDE, context=200_000, max_output=64_000, thinking=None)
 
 
 def is_claude(model: str) -> bool:
@@ -52,9 +53,10 @@ def is_claude(model: str) -> bool:
 
 
 def spec_of(model: str) -> Spec:
-    return MODELS.get(_plain_name(model)) or (_UNLISTED_CLAUDE if is_claude(model) else Spec())
+    return MODELS.get(_plain_name(model)) or (UNLISTED_CLAUDE if is_claude(model) else Spec())
 
 
 def _plain_name(model: str) -> str:
-    """A gateway's name for a Claude model, such as anthropic/claude-opus-5.6, and a dated one count as that model."""
-    return re.sub(r"-\d{8}$", "", model.rpartition("/")[2].replace(".", "-"))
+    """A gateway's or a cloud's name, such as anthropic/claude-opus-5.6, and a dated one count as that model."""
+    name = model.rpartition("/")[2].rpartition("anthropic.")[2]
+    return re.sub(r"([-@]\d{8})?(-v\d(:\d)?)?$", "", name.replace(".", "-"))

@@ -3,7 +3,7 @@
 import itertools
 
 from forkcli.protocol.blocks import THINKING, Block, Json, clean, clean_json
-from forkcli.protocol.records import Usage
+from forkcli.protocol.records import Refusal, Usage
 from forkcli.providers.provider import Reply, Stop
 from forkcli.providers.wire import call_arguments
 
@@ -15,6 +15,8 @@ _STOPS: dict[str, Stop] = {
     "schema_enforcement_failed": "malformed",
     "pause_turn": "paused",
 }
+_SURCHARGES = {"us": 1.1}  # by `inference_geo`, which a workspace may set for all its requests
+_FREE_REFUSALS = (None, "cyber", "cryptanalysis", "general_harms")  # if they come before any output
 
 
 class Parser:
@@ -37,7 +39,8 @@ class Parser:
         reply = self._reply
         self._count(message)
         reply.on_begun()
-        reply.content, reply.stop = clean_json(message["content"]), _STOPS.get(message["stop_reason"], "end")
+        reply.content = clean_json(message["content"])
+        self._stop(message, has_output=bool(reply.content))
         reply.searches = int(self._counts.get("server_tool_use", {}).get("web_search_requests") or 0)
         for block in reply.content:
             if block["type"] == "text":
@@ -71,15 +74,24 @@ class Parser:
                 reply.on_counted(reply.usage or Usage())
             case "message_delta":
                 self._count(event)
-                if reason := event["delta"].get("stop_reason"):
-                    reply.stop = _STOPS.get(reason, "end")
+                if event["delta"].get("stop_reason"):
+                    self._stop(event["delta"], has_output=bool(self._blocks))
             case "message_stop":
                 self._finish()
+
+    def _stop(self, carrier: Json, *, has_output: bool) -> None:
+        reply = self._reply
+        reply.stop = _STOPS.get(carrier["stop_reason"], "end")
+        if reply.stop == "refusal":
+            details = carrier.get("stop_details") or {}
+            reply.refusal = Refusal(*(clean(str(details.get(name) or "")) for name in Refusal.__struct_fields__))
+            reply.billed = has_output or details.get("category") not in _FREE_REFUSALS
 
     def _count(self, carrier: Json) -> None:
         self._counts.update((name, count) for name, count in (carrier.get("usage") or {}).items() if count is not None)
         if self._counts:
             self._reply.counted = Usage(*(self._counts.get(name) or 0 for name in Usage.__struct_fields__))
+            self._reply.surcharge = _SURCHARGES.get(self._counts.get("inference_geo", ""), 1)
 
     def _finish(self) -> None:
         reply = self._reply

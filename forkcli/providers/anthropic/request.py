@@ -61,15 +61,20 @@ def breakpoints(history: History) -> list[History]:
 class Body:
     """It holds no copy of the history, so a thousand requests in flight share one."""
 
-    def __init__(
-        self, history: History, markers: Collection[History], model: str, max_tokens: int, **extra: object
-    ) -> None:
+    def __init__(self, history: History, markers: Collection[History], max_tokens: int, **extra: object) -> None:
         self._history, self._markers = history, markers
         self.streams = max_tokens > 0  # with none, the request only renews the cache
         assert history.start
         self._opening = b'"messages":[' if history.start.encoded == b"{}" else b',"messages":['
-        settings = {"model": model, "max_tokens": max_tokens, "stream": self.streams, **extra}
+        settings = {"max_tokens": max_tokens, "stream": self.streams, **extra}
         self._ending = b"]," + msgspec.json.encode(settings)[1:]
+
+    def __deepcopy__(self, memo: object) -> "Body":
+        """The SDK's cloud clients copy each request, and a long history would overflow the stack."""
+        return self
+
+    def __bytes__(self) -> bytes:
+        return b"".join(self._parts())
 
     def __len__(self) -> int:
         joints = len(self._opening) + self._history.length - 2  # commas between messages; the root's closing brace goes

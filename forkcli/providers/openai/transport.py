@@ -18,7 +18,7 @@ from forkcli.providers import errors, wire
 from forkcli.providers.openai.body import Body
 from forkcli.providers.provider import ModelError, Reply
 from forkcli.providers.servers import Server
-from forkcli.proxies import LOOPBACK, proxy_for
+from forkcli.proxies import describe_route, is_loopback, proxy_for
 
 _UNREACHABLE = (
     aiohttp.ClientConnectorError,
@@ -55,6 +55,7 @@ class Transport:
         try:
             url = httpx2.URL(server.url)
             self._proxy = proxy_for(url)
+            self._host = describe_route(url.netloc.decode(), self._proxy)
             if self._proxy and self._proxy.startswith("socks"):
                 proxy, self._proxy = self._proxy.replace("socks5h:", "socks5:"), None
                 connector: aiohttp.TCPConnector = aiohttp_socks.ProxyConnector.from_url(proxy, limit=0, ssl=tls)
@@ -63,8 +64,7 @@ class Transport:
         except (httpx2.InvalidURL, ValueError) as error:
             raise ModelError(f"The address of {server.name} or of its proxy cannot be used: {error}") from None
         self._base, _, self._query = server.url.partition("?")
-        self._host = url.netloc.decode()
-        silence = wire.LOCAL_SILENCE_SECONDS if url.host in LOOPBACK else wire.SILENCE_SECONDS
+        silence = wire.LOCAL_SILENCE_SECONDS if is_loopback(url.host) else wire.SILENCE_SECONDS
         timeout = aiohttp.ClientTimeout(sock_connect=10, sock_read=silence)
         self._session = aiohttp.ClientSession(connector=connector, timeout=timeout)
 
