@@ -9,6 +9,9 @@ from forkcli.providers.servers import PRESETS
 from forkcli.sandbox import bubblewrap
 from forkcli.sandbox.landlock import sandbox as landlock
 from tests.support import Desk
+from tests.support.desk import NO_METADATA_SERVERS
+
+os.environ.update(NO_METADATA_SERVERS)  # google-auth reads its variable when it is imported
 
 # CI repeats one run, so that a failure there belongs to the change. Elsewhere each run tries new cases.
 SEED = int(os.environ.get("FORKAGENT_TEST_SEED") or (1 if os.environ.get("CI") else secrets.randbelow(10**9)))
@@ -50,7 +53,8 @@ def no_real_credentials(monkeypatch):
     presets = {name for server in PRESETS.values() for name in (server.endpoint.key_variable, server.url_variable)}
     starts = ("ANTHROPIC_", "FORKAGENT_DATABASE", "CLAUDE_", "AWS_", "GOOGLE_", "CLOUD_ML_", "CLOUDSDK_")
     for name in [name for name in os.environ if name in presets or name.startswith(starts)]:
-        monkeypatch.delenv(name)
+        if name not in NO_METADATA_SERVERS:
+            monkeypatch.delenv(name)
 
 
 @pytest.fixture

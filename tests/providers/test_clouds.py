@@ -25,7 +25,7 @@ def private_key():
 
 @pytest.fixture(autouse=True)
 def export(desk, monkeypatch, private_key):
-    """The libraries may ask no metadata server, and their proxy is the stand-in, which forwards nothing."""
+    """The libraries' proxy is the stand-in, which forwards nothing."""
 
     def export(variables):
         for name, value in variables.items():
@@ -36,7 +36,6 @@ def export(desk, monkeypatch, private_key):
     url, account = desk.api.url, desk.home / "account.json"
     details = {"project_id": "my-project", "client_email": "me@my-project.test", "token_uri": f"{url}/token"}
     account.write_text(json.dumps({"type": "service_account", "private_key": private_key, **details}))
-    export({"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true"})
     export({"https_proxy": url, "http_proxy": url, "no_proxy": "127.0.0.1"})
     export({"ANTHROPIC_BEDROCK_BASE_URL": f"{url}/runtime", "ANTHROPIC_BEDROCK_MANTLE_BASE_URL": f"{url}/mantle"})
     export({"ANTHROPIC_VERTEX_BASE_URL": f"{url}/v1", "GOOGLE_APPLICATION_CREDENTIALS": str(account)})

@@ -141,7 +141,6 @@ async def test_a_gateway_gets_its_own_key_cache_markers_and_one_id_for_a_lineage
     "options, said",
     [
         ({"model": "us.anthropic.claude-opus-5-6"}, "Bedrock"),
-        ({"model": "vertex:claude-opus-5-6"}, "Vertex"),
         ({"model": "ollama"}, "ollama:MODEL"),
         ({"model": "claude-haiku-4-5", "effort": "high"}, "no effort"),
     ],

@@ -19,6 +19,8 @@ from tests.support.api import Api, Reply
 from tests.support.driver import Driver
 
 KEY = "sk-ant-stand-in-not-a-real-key"
+# With no other credentials, the clouds' libraries would ask the network for the machine's own.
+NO_METADATA_SERVERS = {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true"}
 PROGRAM = [sys.executable, "-m", "forkcli"]
 _TOKEN = re.compile(r"TASK-[a-z]+(?:-\d+)?")
 _LIMITS = ("budget", "max_depth", "max_agents", "max_turns", "concurrency")
@@ -98,6 +100,7 @@ class Desk:
         self.env = {
             "PATH": os.environ["PATH"], "HOME": str(self.home), "FORKAGENT_HOME": str(self.home / "forkagent"),
             "ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": self.api.url, "LANG": "C.UTF-8", "TERM": "xterm-256color",
+            **NO_METADATA_SERVERS,
         }  # fmt: skip
         return self
 
