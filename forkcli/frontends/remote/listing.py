@@ -8,6 +8,7 @@ from forkcli.frontends.terminal.screen import figures
 from forkcli.frontends.terminal.screen.text import one_line
 from forkcli.protocol.records import LIVE, MAIN
 
+_WIDTH = 66
 MOST_CHILDREN = 12  # below one parent
 
 
@@ -20,7 +21,7 @@ def tree(session: SessionStatus) -> str:
     children: dict[str | None, list[AgentStatus]] = {}
     for agent in session.agents:
         children.setdefault(agent.parent, []).append(agent)
-    head = f"{session.id}  {one_line(session.title, 70) or '(nothing said yet)'}\n{' · '.join(facts)}"
+    head = f"{session.id}  {_short(session.title) or '(nothing said yet)'}\n{' · '.join(facts)}"
     return "\n".join([head, _row(children[None][0]), *_rows(children, MAIN, "")])
 
 
@@ -30,18 +31,23 @@ def _rows(children: dict[str | None, list[AgentStatus]], parent: str, indent: st
     ranked = sorted(own, key=lambda agent: (bool(agent.question), agent.status in LIVE))[::-1]
     kept, rest = {agent.id for agent in ranked[:MOST_CHILDREN]}, ranked[MOST_CHILDREN:]
     shown = [agent for agent in own if agent.id in kept]
+    pad = max((len(agent.id) for agent in shown), default=0)
     for agent in shown:
         last = agent is shown[-1] and not rest
-        yield f"{indent}{'└─' if last else '├─'} {_row(agent)}"
+        yield f"{indent}{'└─' if last else '├─'} {_row(agent, pad)}"
         yield from _rows(children, agent.id, indent + ("   " if last else "│  "))
     if rest:
         counts = Counter(agent.status for agent in rest)
         yield f"{indent}└─ and {', '.join(f'{count:,} {status}' for status, count in counts.items())}"
 
 
-def _row(agent: AgentStatus) -> str:
-    state = f"asks: {one_line(agent.question, 50)}" if agent.question else agent.status
-    return "  ".join(filter(None, [agent.id, state, _cost(agent.cost_usd), one_line(agent.task, 60)]))
+def _row(agent: AgentStatus, pad: int = 0) -> str:
+    state = f"asks: {_short(agent.question)}" if agent.question else agent.status
+    return "  ".join(filter(None, [agent.id.ljust(pad), state.ljust(7), _cost(agent.cost_usd), _short(agent.task)]))
+
+
+def _short(text: str) -> str:
+    return line if len(line := one_line(text)) <= _WIDTH else f"{line[: _WIDTH - 1]}…"
 
 
 def _cost(dollars: float | None) -> str:

@@ -67,6 +67,7 @@ class MergeReview:
         if approvals.mode == "yes" and not any(switched.values()) and not restricted:
             return offers
         workspace, ours = self._workspaces.of(parent), await self._workspaces.current(parent)
+        offers = sorted(offers, key=lambda offer: int(offer.child.id.rpartition(".")[2]))  # as the tree lists them
         free, asked, proposals = list[Offer](), list[Offer](), list[Proposal]()
         for offer in offers:
             [result] = await merging.combine(workspace, self._snapshots, ours, [offer.patch])
@@ -122,7 +123,7 @@ class MergeReview:
             paths += (files := await workspace.changed(ours, offer.patch.tree))
             diff = clean(await workspace.diff(ours, offer.patch.tree))
             proposals.append(_proposal(offer, files, diff=diff, clashes=tuple(map(clean, result.conflicts))))
-        names = ", ".join(offer.child.id for offer in asked[:8]) + (", …" if len(asked) > 8 else "")
+        names = f"child {asked[0].child.id}" if len(asked) == 1 else f"{len(asked)} children"
         request = replace(
             self._request(parent, paths),
             title=f"Merge the changes of {names}",

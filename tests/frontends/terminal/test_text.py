@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from forkcli.frontends.terminal.screen import figures
 from forkcli.frontends.terminal.screen.lines import wrap
-from forkcli.frontends.terminal.screen.text import one_line, printable, verbatim
+from forkcli.frontends.terminal.screen.text import from_character, one_line, printable, shared_start, verbatim
 
 
 @pytest.mark.parametrize(
@@ -51,3 +51,9 @@ def test_wrapping_loses_nothing_and_keeps_to_the_width(text, width):
     rows = wrap(text, width, "dim")
     assert "".join("".join(row.plain for row in rows).split()) == "".join(text.split())
     assert all(row.cell_len <= width for row in rows)
+
+
+def test_tasks_that_begin_alike_are_shown_from_where_they_differ():
+    tasks = ["Drop the bases in boltons/ioutils.py", "Drop the bases in boltons/iterutils.py"]
+    assert [from_character(task, shared_start(tasks)) for task in tasks] == ["…ioutils.py", "…iterutils.py"]
+    assert shared_start(["Fix a.py", "Fix b.py"]) == shared_start(tasks[:1] * 2) == shared_start([]) == 0

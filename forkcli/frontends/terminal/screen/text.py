@@ -1,10 +1,13 @@
 """Makes outside text safe to put on a terminal."""
 
+import os
 import re
+from collections.abc import Sequence
 
 from forkcli.protocol.plain import printable, verbatim
 
-__all__ = ["one_line", "printable", "verbatim"]
+__all__ = ["from_character", "one_line", "printable", "shared_start", "verbatim"]
+_LONG_START = 12
 
 # Terminals disagree on the width of what these join or vary.
 _JOINERS = re.compile("[\u200d\ufe0e\ufe0f\U0001f3fb-\U0001f3ff]")
@@ -13,3 +16,14 @@ _JOINERS = re.compile("[\u200d\ufe0e\ufe0f\U0001f3fb-\U0001f3ff]")
 def one_line(text: str, limit: int = 600) -> str:
     """The start of a text as a single row, whose width every terminal measures alike."""
     return " ".join(_JOINERS.sub("", printable(text.lstrip()[:limit])).split())
+
+
+def shared_start(tasks: Sequence[str]) -> int:
+    """How many characters of whole words they all begin with, if that is many. Narrow columns show what follows."""
+    common = os.path.commonprefix(list(tasks))  # noqa: RUF071 (they are not paths)
+    cut = max(common.rfind(" "), common.rfind("/")) + 1
+    return cut if cut >= _LONG_START and len(set(tasks)) > 1 else 0
+
+
+def from_character(task: str, start: int) -> str:
+    return f"…{task[start:]}" if start else task

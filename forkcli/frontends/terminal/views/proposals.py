@@ -6,7 +6,7 @@ from rich.text import Text
 
 from forkcli.frontends.terminal.screen import figures
 from forkcli.frontends.terminal.screen.lines import ACCENT, BAD, GOOD, QUIET, WARNING, fit, fold, styled
-from forkcli.frontends.terminal.screen.text import one_line
+from forkcli.frontends.terminal.screen.text import from_character, one_line, shared_start
 from forkcli.frontends.terminal.views.calls import diff_rows
 from forkcli.protocol.events import Proposal
 
@@ -42,13 +42,15 @@ class Checklist:
         start = max(min(self._place - height // 2, len(self._proposals) - height), 0)
         shown = self._proposals[start : start + height]
         id_width = max(len(each.agent) for each in self._proposals)
-        task_width = min(max(len(one_line(each.task)) for each in self._proposals), _TASK_WIDTH, width // 4)
+        tasks = [one_line(each.task) for each in self._proposals]
+        task_width = min(max(map(len, tasks)), _TASK_WIDTH, width // 4)
+        skipped = shared_start(tasks) if max(map(len, tasks)) > task_width else 0
         rows = []
         for place, proposal in enumerate(shown, start):
             box = "[-]" if proposal.conflicts else "[x]" if proposal.agent in self.taken else "[ ]"
             here = active and place == self._place
             lead = styled(f"{'▸' if here else ' '} {box} {proposal.agent:<{id_width}}  ", ACCENT if here else "")
-            task = fit(Text(one_line(proposal.task)), task_width)
+            task = fit(Text(from_character(one_line(proposal.task), skipped)), task_width)
             task.pad_right(task_width + 2 - task.cell_len)
             rows.append(fit(lead + task + _facts(proposal), width))
         return rows

@@ -21,7 +21,7 @@ from forkcli.frontends.terminal.screen.lines import (
     spread,
     styled,
 )
-from forkcli.frontends.terminal.screen.text import one_line, printable
+from forkcli.frontends.terminal.screen.text import from_character, one_line, printable, shared_start
 from forkcli.frontends.terminal.views.activity import Activities
 from forkcli.protocol.agent import Agent
 from forkcli.protocol.events import Progress
@@ -114,13 +114,18 @@ class Tree:
         if heading:
             legend = self._terse(not depth) and heading.cell_len + len(_LEGEND) + 2 <= self.width
             rows.append(spread(heading, styled(_LEGEND, QUIET), self.width) if legend else fit(heading, self.width))
+        skipped = shared_start([self._name(agent)[1] for agent in shown if agent in top])
         stems: dict[Agent | None, str] = {}
         for agent in shown:
             parent = None if agent in top else agent.parent
             stem, last = stems.get(parent, ""), youngest.get(parent) is agent
             stems[agent] = stem + ("   " if last else "│  ")
             pad = max(size for other, size in labels.items() if other.depth == agent.depth)
-            rows.append(self._head(agent, stem + ("└─ " if last else "├─ "), pad, inline=not depth))
+            rows.append(
+                self._head(
+                    agent, stem + ("└─ " if last else "├─ "), pad, skipped if agent in top else 0, inline=not depth
+                )
+            )
             margin = styled(stems[agent] + ("│" if agent in youngest else " ") + " " * (pad + 3), QUIET)
             body = self._body(agent, self.width - margin.cell_len, depth)
             body += [Text()] * (0 if self.now is None else depth - len(body))
@@ -147,7 +152,7 @@ class Tree:
         label, task = self.names.get(agent, (agent.id, agent.start.task))
         return one_line(label), one_line(task)
 
-    def _head(self, agent: Agent, branch: str, pad: int, *, inline: bool) -> Text:
+    def _head(self, agent: Agent, branch: str, pad: int, skipped: int, *, inline: bool) -> Text:
         label, task = self._name(agent)
         mark = spinner(self.now) if self.now is not None and agent.status == "running" else styled(*MARKS[agent.status])
         row = Text.assemble((branch, QUIET), mark, " ", (label.ljust(pad), f"bold {ACCENT}"), "  ")
@@ -156,7 +161,7 @@ class Tree:
         room = width - row.cell_len - stats.cell_len - 2
         task_room = width * 9 // 20 - row.cell_len
         if inline and task_room >= 8 and room - task_room >= 12:
-            column = fit(Text(task), task_room - 2)
+            column = fit(Text(from_character(task, skipped) if len(task) > task_room - 2 else task), task_room - 2)
             column.pad_right(task_room - column.cell_len)
             row += Text.assemble(column, *self._body(agent, room - column.cell_len, 1))
         else:
@@ -190,6 +195,9 @@ class Tree:
         activity = self.activities[agent]
         if activity.retry and self.now is not None:
             return [fit(styled(activity.retry_notice(self.now), WARNING), width)]
+        answered = agent.head and agent.head.agent == agent.id and agent.head.kind == "reply" and not agent.head.calls
+        if agent.status == "running" and answered and not activity.asking and (check := agent.start.terms.check):
+            return [fit(styled(f"checking: {one_line(check)}", QUIET), width)]
         if agent.status != "running" or not activity.latest.strip():
             waiting = agent.status == "waiting" and any(child.live for child in agent.children)
             return [styled(f"waiting · {tally(agent.children)}" if waiting else agent.status, QUIET)]
