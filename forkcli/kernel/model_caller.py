@@ -118,8 +118,9 @@ class ModelCaller:
         cache = route.cache_of(history)
         points = [each for each in route.provider.cache_points(history) if each.tokens >= route.spec.min_cached]
         lease = await cache.admit(points)
-        shared_tokens = lease.cold[1].tokens - lease.warm_tokens if len(lease.cold) > 1 else 0
-        if not route.spec.prewarms or shared_tokens < _WORTH_WARMING * history.tokens:
+        if not route.spec.prewarms or len(lease.cold) < 2:
+            return lease
+        if lease.hit and lease.cold[1].size - lease.hit.size < _WORTH_WARMING * history.size:
             return lease
         try:
             await asyncio.sleep(0)  # siblings start in one turn of the loop

@@ -47,7 +47,7 @@ class Lease:
     """The right to write some prefixes. Released unwritten, it passes to one of the requests that wait."""
 
     def __init__(self, cache: PromptCache, cold: list[History], hit: History | None) -> None:
-        self._cache, self.cold, self._hit = cache, cold, hit
+        self._cache, self.cold, self.hit = cache, cold, hit
         self.released = asyncio.Event()
         self.on_release: Callable[[], None] | None = None
         self.is_awaited = False  # another request shares one of the prefixes
@@ -57,7 +57,7 @@ class Lease:
 
     def written(self, until: float) -> None:
         """The answer has begun. The entries that the request wrote or read are held; shorter ones are not renewed."""
-        self._cache._hold([*self.cold, self._hit] if self._hit else self.cold, until)
+        self._cache._hold([*self.cold, self.hit] if self.hit else self.cold, until)
         self.release()
 
     def release(self) -> None:

@@ -5,6 +5,7 @@ import subprocess
 
 import httpx2
 import pytest
+from PIL import Image
 
 from forkcli.providers import local
 from forkcli.providers.local import tiny
@@ -38,11 +39,22 @@ def server(tmp_path_factory):
             process.kill()
 
 
-async def test_a_fork_runs_on_llama_server(server, desk, monkeypatch):
+@pytest.mark.parametrize("protocol", ["messages", "responses", "chat"])
+async def test_a_fork_runs_on_llama_server(server, desk, monkeypatch, protocol):
     # The server gets every tool's schema, but the adapter knows only its own short system prompt.
     monkeypatch.setattr("forkcli.runtime.prompt.system_prompt", lambda *_: tiny.SYSTEM)
-    desk.configure(f'[endpoints.llamacpp]\nurl = "{server}"\nmax_output = 200')
+    desk.configure(f'[endpoints.llamacpp]\nurl = "{server}/v1"\nprotocol = "{protocol}"\nmax_output = 200')
     outcome = await desk.ask("Fork two children to calculate 812 * 44 and 9001 - 17.", model="llamacpp", max_turns=4)
     assert (outcome.reason, outcome.cost_usd) == ("", 0) and outcome.usage.cache_read_input_tokens
     first, second = (desk.session.answer(child) for child in desk.session.main.children)
     assert "35728" in first and "8984" in second
+    assert desk.opened.routes.spec("llamacpp").context == 4096
+
+
+@pytest.mark.parametrize("protocol", ["messages", "responses", "chat"])
+async def test_an_image_that_the_model_cannot_see_is_left_out(server, desk, monkeypatch, protocol):
+    monkeypatch.setattr("forkcli.runtime.prompt.system_prompt", lambda *_: tiny.SYSTEM)
+    desk.configure(f'[endpoints.llamacpp]\nurl = "{server}/v1"\nprotocol = "{protocol}"\nmax_output = 2')
+    Image.new("RGB", (4, 4)).save(desk.work / "chart.png")
+    outcome = await desk.ask("Hello @chart.png", model="llamacpp", max_turns=1)
+    assert outcome.usage.output_tokens and "image blocks, which are left out" in desk.notes
