@@ -28,7 +28,12 @@ class Monitor:
         self._clients = clients
         self._view = View(clients[0].session, answers=False)
         self._names: dict[Agent, tuple[str, str]] = {}
-        self._labels = {client.session.main: f"branch {number}" for number, client in enumerate(clients, 1)}
+        mains = [client.session.main for client in clients]
+        several_models = len({main.setup.model for main in mains}) > 1
+        self._labels = {
+            main: f"{number} {main.setup.model}" if several_models else f"branch {number}"
+            for number, main in enumerate(mains, 1)
+        }
         self._questions = Questions(
             lambda: {
                 (self._labels[each.session.main] if clients[1:] else ""): each.questions.values() for each in clients
