@@ -26,6 +26,7 @@ def test_no_key_is_in_proc_and_the_model_is_still_reached(desk):
     desk.configure(f'[endpoints.lab]\nurl = "{desk.api.url}"\nkey_variable = "LAB"\nmodel = "claude-opus-5-6"\n')
     desk.env |= {"LAB": KEY, "FORKAGENT_DATABASE": "FAKE-DATABASE", "PLAIN": "x"}
     desk.script(main=[call("bash", command="cat /proc/$PPID/environ | tr '\\0' ' '; env")])
+    desk.cold_start = True  # /proc shows the variables that a process began with
     desk.run("TASK-main", "--yes", "--model", "lab")
     seen = desk.api.asked[-1].results[0]
     assert "PLAIN=x" in seen and KEY not in seen and "FAKE-DATABASE" not in seen

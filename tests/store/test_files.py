@@ -114,6 +114,7 @@ def test_a_full_disk_stops_the_work_and_leaves_a_whole_file(desk):
         resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, 60_000))
 
     desk.script(main=[Reply(filler(20_000), calls=[("bash", {"command": "touch ran"})])])
+    desk.cold_start = True
     run = desk.cli("run", "TASK-main", "--yes", preexec_fn=small_disk)
     assert run.code == 1 and "cannot be saved" in run.err and not (desk.work / "ran").exists()
     (path,) = (desk.home / "forkagent/sessions").iterdir()

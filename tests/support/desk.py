@@ -14,7 +14,7 @@ from pathlib import Path
 from forkcli.cli.main import BUG
 from forkcli.protocol.operations import Answer
 from forkcli.runtime import Options, Runtime
-from tests.support import rules
+from tests.support import rules, warm_start
 from tests.support.api import Api, Reply
 from tests.support.driver import Driver
 
@@ -93,6 +93,7 @@ class Desk:
         self.home.mkdir()
         self.scripts = {}
         self.api = Api(self.play, **api_options)
+        self.cold_start = "PYTEST_VERSION" not in os.environ  # a benchmark times the real start
         self._started = []
 
     def __enter__(self):
@@ -171,13 +172,11 @@ class Desk:
         return "\n".join(event.text for event in self.events if type(event).__name__ == "Note")
 
     def cli(self, *arguments, stdin="", timeout=120, **options):
-        done = subprocess.run(
-            [*PROGRAM, *map(str, arguments)],
-            input=stdin.encode(),
-            capture_output=True,
-            timeout=timeout,
-            **{"cwd": self.work, "env": self.env, **options},
-        )
+        options = {"cwd": self.work, "env": self.env, "input": stdin.encode(), "timeout": timeout, **options}
+        if self.cold_start:
+            done = subprocess.run([*PROGRAM, *map(str, arguments)], capture_output=True, **options)
+        else:
+            done = warm_start.run(list(map(str, arguments)), **options)
         run = Run(done.returncode, done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace"))
         assert "Traceback" not in run.err and BUG not in run.err, run.err
         return run
