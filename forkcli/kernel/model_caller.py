@@ -30,7 +30,8 @@ LONGEST_BACKOFF = 8.0
 LONGEST_RETRY_AFTER = 300.0
 WARM_STAGGER_CAP = 5.0
 _LEAST_ROOM = 1024
-_WORTH_WARMING = 0.01  # of the prompt; for less, the extra read costs more than it can save
+# Warming costs one more read of the prompt. Writing this share of it again would cost twice that.
+_WORTH_WARMING = 0.08
 _NOTE_COST_SECONDS = 1.0  # how much of a reply a crash can keep off the bill
 _SEARCH_PROMPT_TOKENS = 30_000  # what the pages found may add to the prompt
 _SEARCH_REPLY_TOKENS = 8192
@@ -120,13 +121,12 @@ class ModelCaller:
         lease = await cache.admit(points)
         if not route.spec.prewarms or len(lease.cold) < 2:
             return lease
-        if lease.hit and lease.cold[1].size - lease.hit.size < _WORTH_WARMING * history.size:
-            return lease
+        unwritten = lease.cold[1].size - (lease.hit.size if lease.hit else 0)
         try:
             await asyncio.sleep(0)  # siblings start in one turn of the loop
         finally:
             lease.release()
-        if lease.is_awaited:
+        if lease.waiting * unwritten >= _WORTH_WARMING * history.size:
             with contextlib.suppress(ModelError):  # the request itself then writes it, or reports the trouble
                 await self.refresh(agent, route, history)
         return await cache.admit(points)

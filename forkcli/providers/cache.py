@@ -33,7 +33,7 @@ class PromptCache:
             writer = next((self._writers[each.digest] for each in cold if each.digest in self._writers), None)
             if writer is None:
                 return Lease(self, cold, hit)
-            writer.is_awaited = True
+            writer.waiting += 1
             await writer.released.wait()
 
     def _hold(self, prefixes: list[History], until: float) -> None:
@@ -50,7 +50,7 @@ class Lease:
         self._cache, self.cold, self.hit = cache, cold, hit
         self.released = asyncio.Event()
         self.on_release: Callable[[], None] | None = None
-        self.is_awaited = False  # another request shares one of the prefixes
+        self.waiting = 0  # how many other requests have come for one of the prefixes
         self.warm_tokens = hit.tokens if hit else 0
         self.lapsed = any(each.digest in cache._expiries for each in cold)
         cache._writers.update((each.digest, self) for each in cold)

@@ -1,6 +1,7 @@
-"""Price three workloads as forkagent sends them, and as other layouts would: `.venv/bin/python -m scripts.bench.bill`.
+"""Price some workloads as forkagent sends them, and as other layouts would: `.venv/bin/python -m scripts.bench.bill`.
 
-The dollars are the input cost on claude-opus-5-6, from a model of the cache's documented rules, not from the real API.
+The dollars are the input cost on claude-opus-5-6 and on gpt-6.2-sol, from a model of each cache's documented rules,
+not from the real APIs.
 """
 
 import os
@@ -12,6 +13,7 @@ from forkcli.providers.cache import Lease, PromptCache
 from tests.support import Desk, Reply, call, eventually, filler
 from tests.support.cache import PRICE, floor_dollars
 from tests.support.clock import let_pass, run_warped
+from tests.support.openai_api import SOL, SOL_PRICE, OpenAIDesk, input_dollars
 
 CONTEXT_TOKENS, FILES = 100_000, 10
 WORK = Reply(filler(500), calls=[("calculate", {"expression": "6 * 7"})])
@@ -34,12 +36,14 @@ def script(desk: Desk, workload: str, *, spawn: bool) -> None:
         mid=[*first, WORK, fork("leaf", 3), filler(500)],
         leaf=[*first, WORK, WORK, filler(500)],
     )
+    if workload == "brief":
+        desk.script(leaf=[*first, WORK, WORK, WORK, "Done."])
     if workload == "waiting":
         desk.script(leaf=[*first, WORK, call("receive", timeout_s=86_400), filler(500)])
 
 
-async def play(desk: Desk, workload: str) -> None:
-    async with desk.chat(budget=1000) as chat:
+async def play(desk: Desk, workload: str, model: str | None) -> None:
+    async with desk.chat(budget=1000, model=model) as chat:
         chat.say("TASK-main")
         if workload == "waiting":
             await eventually(lambda: [agent.status for agent in chat.session.agents.values()] == ["waiting"] * 11)
@@ -49,11 +53,12 @@ async def play(desk: Desk, workload: str) -> None:
         assert (await chat.settled()).status == "done" and not desk.refusals
 
 
-def requests_of(workload: str, *, spawn: bool = False) -> list:
-    with tempfile.TemporaryDirectory() as root, Desk(root, prefill=1) as desk, mock.patch.dict(os.environ, desk.env):
+def requests_of(workload: str, *, spawn: bool = False, model: str | None = None) -> list:
+    kind = OpenAIDesk if model else Desk
+    with tempfile.TemporaryDirectory() as root, kind(root, prefill=1) as desk, mock.patch.dict(os.environ, desk.env):
         desk.write({f"{number}.txt": filler(CONTEXT_TOKENS // FILES * 9 // 10) for number in range(FILES)})
         script(desk, workload, spawn=spawn)
-        run_warped(desk, play(desk, workload))
+        run_warped(desk, play(desk, workload, model))
         return desk.api.requests
 
 
@@ -67,7 +72,7 @@ async def admit_at_once(cache: PromptCache, prefixes: list) -> Lease:
     return lease
 
 
-def main() -> None:
+def on_messages() -> None:
     print("| Workload | Least possible | forkagent | Ratio | Refreshes | Unstaggered | No caching | Spawns |")
     print("|---" * 8 + "|")
     for workload in ("wide", "nested", "waiting"):
@@ -82,5 +87,18 @@ def main() -> None:
         print("| " + " | ".join([*cells, *(f"${each:.2f}" for each in others)]) + " |", flush=True)
 
 
+def on_responses() -> None:
+    print("| Workload | Least possible | forkagent | Ratio | Prewarms, included |")
+    print("|---" * 5 + "|")
+    for workload in ("wide", "brief", "nested", "waiting"):
+        ours = requests_of(workload, model=SOL)
+        # Reads and writes stand to plain input as they do on Claude.
+        least = floor_dollars([each.path for each in ours if not each.warming]) * SOL_PRICE["plain"] / PRICE["plain"]
+        paid, prewarms = input_dollars(ours), sum(each.warming for each in ours)
+        print(f"| {workload} | ${least:.3f} | ${paid:.3f} | {paid / least:.3f} | {prewarms} |", flush=True)
+
+
 if __name__ == "__main__":
-    main()
+    on_responses()
+    print()
+    on_messages()

@@ -263,5 +263,11 @@ def _prefixes(request):
     for item in raw.get("input") or raw["messages"]:
         digest.update((text := json.dumps(item)).encode())
         tokens += len(text) // 4
-        path.append(Prefix(digest.hexdigest(), tokens, len(path), "explicit" if _MARK in text else None))
+        # On Responses a reply takes no breakpoint, so it is one piece with what follows it.
+        if (
+            request.protocol == "chat"
+            or item["type"] == "function_call_output"
+            or item.get("role") in ("user", "developer")
+        ):
+            path.append(Prefix(digest.hexdigest(), tokens, len(path), "explicit" if _MARK in text else None))
     return path
