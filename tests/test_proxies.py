@@ -5,6 +5,8 @@ import pytest
 
 from forkcli.kernel import model_caller
 from forkcli.proxies import ProxyTransport, proxy_for
+from tests.providers.openai.conftest import desk as desk
+from tests.support.openai_api import SOL
 
 
 @pytest.fixture(autouse=True)
@@ -41,7 +43,8 @@ async def test_a_proxy_is_used_though_another_is_unusable(monkeypatch):
 
 
 @pytest.mark.parametrize("scheme", ["http", "socks"])
-async def test_the_model_is_reached_through_a_proxy(desk, monkeypatch, scheme):
+@pytest.mark.parametrize("model", [None, SOL])
+async def test_the_model_is_reached_through_a_proxy(desk, monkeypatch, scheme, model):
     async def pour(reader, writer):
         while data := await reader.read(1 << 16):
             writer.write(data.replace(b"POST http://api.test/", b"POST /"))
@@ -58,7 +61,8 @@ async def test_the_model_is_reached_through_a_proxy(desk, monkeypatch, scheme):
     async with await asyncio.start_server(proxy, "127.0.0.1", 0) as server:
         monkeypatch.setenv("ALL_PROXY", f"{scheme}://127.0.0.1:{server.sockets[0].getsockname()[1]}")
         monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://api.test")
-        assert (await desk.ask()).text == "finished"
+        monkeypatch.setenv("OPENAI_BASE_URL", "http://api.test/v1")
+        assert (await desk.ask(model=model)).text == "finished"
 
 
 @pytest.mark.parametrize(

@@ -131,7 +131,7 @@ class Routes:
         if server.protocol == "responses":
             from forkcli.providers.openai.responses_request import ResponsesEncoding
 
-            return ResponsesEncoding(server, has_breakpoints=self.spec(name).explicit_cache)
+            return ResponsesEncoding(server, is_current_gpt=self.spec(name).explicit_cache)
         if server.protocol == "chat":
             from forkcli.providers.openai.chat_request import ChatEncoding
 

@@ -25,7 +25,7 @@ async def with_listed_price(server: Server, model: str) -> Spec:
     is_hosted = server.price_list or urlsplit(server.url).scheme == "https"
     if is_hosted and not (spec.price or server.endpoint.price):
         price_list = await asyncio.to_thread(importlib.import_module, "forkcli.providers.price_list")
-        spec = price_list.completed(spec, model, server.price_list, server.url)
+        spec = await asyncio.to_thread(price_list.completed, spec, model, server.price_list, server.url)
     return _as_configured(server, spec)
 
 

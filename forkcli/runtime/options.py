@@ -9,6 +9,7 @@ from forkcli.protocol.blocks import Json
 from forkcli.protocol.errors import BadInputError
 from forkcli.protocol.records import Mode
 from forkcli.providers import local
+from forkcli.providers.servers import PRESETS
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,13 @@ def default_model(options: Options, settings: Config) -> str:
     if options.yes or options.mode == "yes":
         raise BadInputError(
             f"There is no Anthropic key, so the model would be {model}, and --yes would let it run anything. "
-            "Set ANTHROPIC_API_KEY, or name the model with --model."
+            f"{unused_key_hint() or 'Set ANTHROPIC_API_KEY, or name the model with --model.'}"
         )
     return model
+
+
+def unused_key_hint() -> str:
+    """Many programs read OpenAI's key, so having one is no consent to spend it here."""
+    if not (openai := PRESETS["openai"]).key:
+        return ""
+    return f"To use the key in {openai.endpoint.key_variable}, pass `--model openai:{openai.endpoint.model}`."

@@ -28,7 +28,7 @@ from forkcli.providers.routes import Routes
 from forkcli.runtime import timeline, tracing, trust
 from forkcli.runtime.actions import Actions, Handlers
 from forkcli.runtime.chat import Chat
-from forkcli.runtime.options import Options, default_model
+from forkcli.runtime.options import Options, default_model, settled_model, unused_key_hint
 from forkcli.runtime.permissions import Permissions
 from forkcli.runtime.toolset import Toolset, tool_context
 from forkcli.store import branch, index, loading
@@ -202,6 +202,8 @@ class Runtime:
         try:
             main, options = journal.session.main, self.options
             chosen = model or options.model or ("" if main.setup.model else default_model(options, self.settings))
+            if chosen and not settled_model(options, self.settings) and (hint := unused_key_hint()):
+                self._untold.append(hint)
             if chosen:
                 await self.fetch(chosen)
             self.routes.settings(chosen or main.setup.model, options.effort, None)  # before anything is written

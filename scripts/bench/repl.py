@@ -85,10 +85,10 @@ def launched(desk: Desk, *arguments: str) -> Iterator[Repl]:
         os.close(terminal)
 
 
-def launch_seconds(desk: Desk) -> tuple[float, float]:
+def launch_seconds(desk: Desk, *arguments: str) -> tuple[float, float]:
     """From the start of the process to the echo of a key that was pressed once the prompt showed: wall, CPU."""
     start = time.monotonic()
-    with launched(desk) as repl:
+    with launched(desk, *arguments) as repl:
         repl.wait_for("❯")
         repl.press("ж")
         repl.wait_for("ж")
@@ -99,6 +99,14 @@ def sdk_import_seconds() -> float:
     start = time.monotonic()
     subprocess.run([PROGRAM[0], "-c", "import anthropic, os; os._exit(0)"], check=True)
     return time.monotonic() - start
+
+
+def compare_providers(desk: Desk) -> None:
+    desk.env |= dict.fromkeys(["OPENAI_API_KEY", "GEMINI_API_KEY"], "stand-in")  # a launch sends nothing
+    models = ("claude-opus-5-6", "openai:gpt-6.2-sol", "gemini:gemini-4-argon")
+    rounds = [[launch_seconds(desk, "--model", model)[0] for model in models] for _ in range(LAUNCHES)]
+    for model, seconds in zip(models, zip(*rounds, strict=True), strict=True):
+        print(f"launch to first key on {model}: {statistics.median(seconds):.2f} s")
 
 
 def measure_echo(repl: Repl) -> None:
@@ -148,6 +156,7 @@ def main() -> None:
         wall, cpu, sdk = map(statistics.median, zip(*runs, strict=True))
         print(f"python -c 'import anthropic': {sdk:.2f} s, of which the launch takes {wall / sdk:.2f}")
         print(f"launch to first key: {wall:.2f} s, and {cpu:.2f} s of CPU (medians of {LAUNCHES})")
+        compare_providers(desk)
         echo_and_idle(desk)
 
 

@@ -16,7 +16,6 @@ _CURRENT = Spec(
     prewarms=True,
     cache_seconds=1800,
     min_cached=1024,
-    thinking={"summary": "auto"},
     efforts=("low", "medium", "high", "xhigh", "max"),
 )
 

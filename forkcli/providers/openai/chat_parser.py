@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from forkcli.protocol.blocks import Block, Json, clean, text_block
+from forkcli.protocol.records import Refusal
 from forkcli.providers.openai import content
 from forkcli.providers.openai.usage import usage_of
 from forkcli.providers.provider import Reply, Stop
@@ -29,7 +30,7 @@ class ChatParser:
         self._details: list[Json] = []
         self._calls: list[_Call] = []
         self._stop: Stop | None = None
-        self._begun = self._refused = False
+        self._begun, self._refusal = False, ""
         self._thoughts_shown = self._text_shown = 0  # in pieces
 
     def feed(self, chunks: list[Json]) -> Json | None:
@@ -59,7 +60,8 @@ class ChatParser:
         """The usage comes after the last choice, so a reply is complete only when the stream has closed."""
         if self._stop is None:
             return
-        stop = "refusal" if self._refused else self._stop
+        stop = "refusal" if self._refusal else self._stop
+        self._reply.refusal = Refusal(explanation=clean(self._refusal))
         blocks: list[Block] = []
         if self._thinking or self._details:
             native = {"field": self._thinking_field, "reasoning_details": self._details or None}
@@ -86,8 +88,7 @@ class ChatParser:
             self._think("reasoning_content", piece)
         elif piece := delta.get("reasoning"):
             self._think("reasoning", piece)
-        if delta.get("refusal"):
-            self._refused = True
+        self._refusal += delta.get("refusal") or ""
         for detail in delta.get("reasoning_details") or ():
             self._add_detail(detail)
         for call in delta.get("tool_calls") or ():

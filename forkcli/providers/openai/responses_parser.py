@@ -4,6 +4,7 @@ import itertools
 from typing import Literal
 
 from forkcli.protocol.blocks import Block, Json, clean
+from forkcli.protocol.records import Refusal
 from forkcli.providers.openai import content
 from forkcli.providers.openai.usage import usage_of
 from forkcli.providers.provider import Reply, Stop
@@ -64,7 +65,8 @@ class ResponsesParser:
             return {"error": response.get("error") or "the response failed"}
         self._begin()
         items = self._items or response["output"] or []
-        stop = _stop(response, items)
+        if (stop := _stop(response, items)) == "refusal":
+            reply.refusal = Refusal(explanation=reply.text)
         content.finish(reply, [block for item in items if (block := self._block(item, stop))], stop)
         return None
 

@@ -17,11 +17,12 @@ class ResponsesEncoding:
     """The system prompt and each message that is not a reply end in a breakpoint, which stays in the bytes for good."""
 
     server: Server
-    has_breakpoints: bool
+    is_current_gpt: bool  # from 5.6 on: it takes breakpoints, and gives a summary of its reasoning
 
     def root(self, setup: Setup) -> bytes:
+        reasoning = {"summary": "auto" if self.is_current_gpt else None, "effort": setup.effort}
         fields = {
-            "reasoning": (setup.thinking or {}) | ({"effort": setup.effort} if setup.effort else {}),
+            "reasoning": {key: value for key, value in reasoning.items() if value},
             "tools": [{"type": "function", **content.function_of(tool), "strict": False} for tool in setup.tools],
         }
         system = self._told("developer", [text_block(setup.system)]) if setup.system.strip() else []
@@ -37,14 +38,14 @@ class ResponsesEncoding:
             parts = list(map(_part, content.result_parts(result)))
             call = content.sent_id(result["tool_use_id"], self.server)
             # Not every server takes a list, which a breakpoint or an image needs.
-            is_plain = not self.has_breakpoints and len(parts) == 1 and "text" in parts[0]
+            is_plain = not self.is_current_gpt and len(parts) == 1 and "text" in parts[0]
             items.append(
                 {"type": "function_call_output", "call_id": call, "output": parts[0]["text"] if is_plain else parts}
             )
         if said := [block for block in blocks if block["type"] != "tool_result"]:
             parts = list(map(_part, said))
             items.append({"type": "message", "role": role, "content": parts})
-        if parts and self.has_breakpoints:
+        if parts and self.is_current_gpt:
             parts[-1]["prompt_cache_breakpoint"] = {"mode": "explicit"}
         return items
 

@@ -1,5 +1,7 @@
 """One session on any model."""
 
+import re
+
 import pytest
 
 from forkcli.export import request as exported
@@ -22,7 +24,7 @@ async def test_a_session_crosses_every_provider_and_comes_back(desk):
             seen = desk.api.asked[-1]
             assert seen.body["model"] == {"lab": "qwen3"}.get(model, model.rpartition(":")[2])
             assert all(f"NOTE-{n}" in seen.everything and str(n * 111111) in seen.everything for n in range(number))
-            assert "native" not in exported.render(chat.session, chat.session.main)
+            assert not re.search('"native"|"summary"', exported.render(chat.session, chat.session.main))
 
 
 @pytest.mark.parametrize(("parent", "child"), [(CLAUDE, SOL), (SOL, CLAUDE), ("lab", "gemini:any")])

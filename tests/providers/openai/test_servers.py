@@ -150,3 +150,9 @@ async def test_an_image_sent_to_a_text_only_model_is_left_out(desk, model, statu
     )
     assert (await desk.ask(model=model)).text == "Blind." and len(desk.api.asked) == 3
     assert "image blocks, which are left out" in desk.notes
+
+
+async def test_a_script_is_told_how_to_use_the_key_but_never_spends_it_unasked(desk, monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    with pytest.raises(BadInputError, match=f"--model {SOL}"):
+        await desk.ask(yes=True)
