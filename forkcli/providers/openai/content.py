@@ -67,8 +67,11 @@ def native_of(block: Block, server: Server) -> Json:
 
 
 def call_block(server: Server, given_id: str | None, name: str, arguments: str, stop: Stop) -> Block:
-    """Small servers may repeat an id, leave it out, or make one that another server would refuse."""
-    keeps_id = server.unique_ids and re.fullmatch(r"[a-zA-Z0-9_-]+", given_id or "")
+    """Small servers may repeat an id, leave it out, or make one that another server would refuse.
+
+    OPENAI_BASE_URL may point at one of them, so a short id is never taken to be unique.
+    """
+    keeps_id = server.unique_ids and re.fullmatch(r"[a-zA-Z0-9_-]{20,}", given_id or "")
     return {
         "type": "tool_use",
         "id": given_id if keeps_id else f"call_{os.urandom(8).hex()}",
