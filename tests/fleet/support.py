@@ -12,7 +12,8 @@ from pathlib import Path
 
 import psycopg
 
-from tests.support.desk import PROGRAM, wait_for
+from tests.support.desk import wait_for
+from tests.support.warm_start import Process
 
 PASSWORD = "correct-horse-battery"
 # Debian keeps the server's programs off PATH.
@@ -71,7 +72,7 @@ class Postgres:
 
 @dataclass
 class Worker:
-    process: subprocess.Popen
+    process: Process
     folder: Path
     log: Path
 
@@ -113,8 +114,7 @@ class Fleet:
         (folder := root / "project").mkdir(parents=True)
         env = self.desk.env | {"FORKAGENT_HOME": str(root / "home"), "FORKAGENT_DATABASE": self.url}
         with (root / "log").open("wb") as log:
-            command = [*PROGRAM, "worker", *map(str, flags)]
-            process = subprocess.Popen(command, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+            process = Process(["worker", *flags], cwd=folder, env=env, stdout=log, stderr=log)
         self._workers.append(Worker(process, folder, root / "log"))
         return self._workers[-1]
 

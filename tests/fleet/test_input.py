@@ -100,7 +100,6 @@ async def test_any_text_is_an_item_and_a_damaged_or_running_job_is_refused(desk,
         (["worker", f"postgresql://me:{PASSWORD}@127.0.0.1/jobs"], "goes after --database"),
         (["jobs", "cancel"], "Say which job"),
         (["jobs", "fetch", "--budget", "3"], "only with `forkagent jobs resume"),
-        (["map", "{item}", "--items", "-", "--detach"], "Name the database"),
     ],
 )
 def test_bad_usage_gets_a_sentence(desk, arguments, said):

@@ -5,6 +5,7 @@ import functools
 import io
 import itertools
 import json
+import os
 import shlex
 import shutil
 import subprocess
@@ -18,6 +19,7 @@ from PIL import Image
 from forkcli.frontends.acp import content
 from tests.support import Reply, call, tasks, wait_for
 from tests.support.desk import PROGRAM
+from tests.support.warm_start import Process
 
 pytestmark = pytest.mark.needs("acpx")
 
@@ -32,23 +34,31 @@ def validator(method, kind):
     return jsonschema.Draft202012Validator({"$ref": f"#/$defs/{found}", "$defs": known})
 
 
+def pipe():
+    return map(open, os.pipe(), ("rb", "wb"))
+
+
 class Editor:
     def __init__(self, desk, *flags, choices=(), **capabilities):
         self.desk, self.choices, self.updates, self.asked = desk, list(choices), [], []
         self._methods, self._numbers, self._known = {}, itertools.count(1), set()
-        self.process = subprocess.Popen([*PROGRAM, "acp", *flags], stdin=-1, stdout=-1, cwd=desk.root, env=desk.env)
+        (stdin, self._input), (self._output, stdout) = pipe(), pipe()
+        with stdin, stdout:
+            self.process = Process(["acp", *flags], stdin=stdin, stdout=stdout, cwd=desk.root, env=desk.env)
         assert self.ask("initialize", protocolVersion=2, clientCapabilities=capabilities)["protocolVersion"] == 1
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        self.process.communicate(timeout=30)
-        assert self.process.returncode == 0
+        self._input.close()
+        with self._output:
+            self._output.read()
+        assert self.process.wait(30) == 0
 
     def write(self, **message):
-        self.process.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
-        self.process.stdin.flush()
+        self._input.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+        self._input.flush()
 
     def send(self, method, **params):
         self._methods[number := next(self._numbers)] = method
@@ -57,7 +67,7 @@ class Editor:
         return number
 
     def answer(self, number):
-        for message in map(json.loads, self.process.stdout):
+        for message in map(json.loads, self._output):
             method, params = message.get("method"), message.get("params")
             if method == "session/update":
                 validator(method, "Notification").validate(params)

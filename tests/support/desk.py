@@ -108,7 +108,7 @@ class Desk:
     def __exit__(self, *_):
         for process in self._started:
             process.kill()
-            process.communicate()
+            process.wait()
         self.api.__exit__()
 
     @property
@@ -176,7 +176,7 @@ class Desk:
         if self.cold_start:
             done = subprocess.run([*PROGRAM, *map(str, arguments)], capture_output=True, **options)
         else:
-            done = warm_start.run(list(map(str, arguments)), **options)
+            done = warm_start.run(arguments, **options)
         run = Run(done.returncode, done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace"))
         assert "Traceback" not in run.err and BUG not in run.err, run.err
         return run

@@ -3,18 +3,61 @@
 Each run is still a process of its own, with its own arguments, variables, folder and streams.
 """
 
+import contextlib
 import functools
+import gc
 import importlib
 import json
 import os
 import runpy
+import select
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
 
-_LIBRARIES = ("anthropic", "aiohttp", "typer", "msgspec", "rich.markdown", "prompt_toolkit", "yaml", "filelock")
+_NUMBER_BYTES = 12
+_LIBRARIES = (
+    "acp", "aiohttp", "anthropic", "dbos", "filelock", "jsonschema", "msgspec", "prompt_toolkit", "psycopg",
+    "rich.markdown", "typer", "yaml",
+)  # fmt: skip
+
+
+class Process:
+    """The part of `subprocess.Popen` that the tests use. The streams are open files, or None for the null device."""
+
+    def __init__(self, arguments, *, cwd, env, stdin=None, stdout=None, stderr=None):
+        self.args, self.returncode = list(map(str, arguments)), None
+        self._socket, theirs = socket.socketpair()
+        with theirs, open(os.devnull, "r+b") as null:  # noqa: PTH123
+            socket.send_fds(_server(), [b"."], [(each or null).fileno() for each in (stdin, stdout, stderr, theirs)])
+        self._socket.sendall(json.dumps([self.args, str(cwd), env]).encode() + b"\n")
+        self.pid = int(self._socket.recv(_NUMBER_BYTES))
+
+    def wait(self, timeout=None):
+        if self.returncode is None:
+            if not select.select([self._socket], [], [], timeout)[0]:
+                raise subprocess.TimeoutExpired(self.args, timeout)
+            with self._socket:
+                self.returncode = int(self._socket.recv(_NUMBER_BYTES))
+        return self.returncode
+
+    def poll(self):
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.wait(0)
+        return self.returncode
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
 
 
 def run(arguments, *, input, cwd, env, timeout):
@@ -22,21 +65,14 @@ def run(arguments, *, input, cwd, env, timeout):
     with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         stdin.write(input)
         stdin.seek(0)
-        ours, theirs = socket.socketpair()
-        with ours, ours.makefile("rw") as talk:
-            with theirs:
-                socket.send_fds(_server(), [b"."], [each.fileno() for each in (stdin, out, err, theirs)])
-            ours.settimeout(timeout)
-            print(json.dumps([arguments, str(cwd), env]), file=talk, flush=True)
-            pid = int(talk.readline())
-            try:
-                code = int(talk.readline())
-            except BaseException:
-                os.kill(pid, signal.SIGKILL)
-                raise
+        process = Process(arguments, cwd=cwd, env=env, stdin=stdin, stdout=out, stderr=err)
+        try:
+            process.wait(timeout)
+        finally:
+            process.kill()
         out.seek(0)
         err.seek(0)
-        return subprocess.CompletedProcess(arguments, code, out.read(), err.read())
+        return subprocess.CompletedProcess(arguments, process.returncode, out.read(), err.read())
 
 
 @functools.cache
@@ -56,6 +92,7 @@ def _serve():
     """It returns only in a process that is to run the program."""
     for name in _LIBRARIES:
         importlib.import_module(name)
+    gc.freeze()
     requests = socket.socket(fileno=os.dup(0))
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while descriptors := socket.recv_fds(requests, 1, 4)[1]:
@@ -69,11 +106,13 @@ def _serve():
 
 def _watch(stdin, out, err, channel):
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    with socket.socket(fileno=channel) as connection, connection.makefile("rw") as talk:
-        arguments, folder, variables = json.loads(talk.readline())
+    with socket.socket(fileno=channel) as connection, connection.makefile() as request:
+        arguments, folder, variables = json.loads(request.readline())
         if pid := os.fork():
-            print(pid, file=talk, flush=True)
-            print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), file=talk, flush=True)
+            connection.sendall(b"%*d" % (_NUMBER_BYTES, pid))
+            code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+            with contextlib.suppress(BrokenPipeError):
+                connection.sendall(b"%*d" % (_NUMBER_BYTES, code))
             os._exit(0)
     for number, descriptor in enumerate((stdin, out, err)):
         os.dup2(descriptor, number)

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from forkcli.protocol.records import Status
 from forkcli.store import reader
-from forkcli.workspace.project import try_lock
+from forkcli.workspace.slots import try_lock
 from tests.support import Desk, Reply
 from tests.support.desk import who
 

@@ -21,7 +21,7 @@ async def test_it_goes_on_in_a_copy_with_this_machines_tools_and_one_notice(desk
     await desk.ask("TASK-last", own)
     first, second = desk.api.asked
     assert source.read_bytes() == before and loading.is_own(own) and second.extends(first)
-    assert first.said == f"{wording.IMPORTED}\nTASK-next" and notices(second) == 1
+    assert first.told[-2:] == [wording.IMPORTED, "TASK-next"] and notices(second) == 1
     assert desk.session.bill.cost_usd == pytest.approx(first.bill.dollars + second.bill.dollars)
     assert "fork" in [tool["name"] for tool in first.body["tools"]]
     assert not any(block.get("type") == "thinking" for _, block in rules.prompt(first.body))
