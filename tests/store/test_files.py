@@ -21,7 +21,7 @@ async def saved(desk):
 async def test_the_file_is_private_json_with_a_record_a_line(saved):
     data = saved.read_bytes()
     assert saved.stat().st_mode & 0o777 == 0o600 and data.count(b"\n") == len(json.loads(data)) + 2
-    assert json.loads(data)[0]["format"] == 1
+    assert json.loads(data)[0]["format"] == 2
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ async def test_without_any_one_record_the_rest_is_recovered_and_the_api_accepts_
         ('{"name": "x"}', "not a"),
         ("[1, 2]", "not a"),
         ("[" * 200_000, "nested"),
-        ('[{"type": "session", "format": 2, "id": "a", "folder": "/"}]', "newer"),
+        ('[{"type": "session", "format": 3, "id": "a", "folder": "/"}]', "newer"),
     ],
 )
 def test_a_file_that_is_no_session_gets_a_sentence(content, said):
@@ -114,7 +114,6 @@ def test_a_full_disk_stops_the_work_and_leaves_a_whole_file(desk):
         resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, 60_000))
 
     desk.script(main=[Reply(filler(20_000), calls=[("bash", {"command": "touch ran"})])])
-    desk.cold_start = True
     run = desk.cli("run", "TASK-main", "--yes", preexec_fn=small_disk)
     assert run.code == 1 and "cannot be saved" in run.err and not (desk.work / "ran").exists()
     (path,) = (desk.home / "forkagent/sessions").iterdir()

@@ -173,7 +173,7 @@ class Desk:
 
     def cli(self, *arguments, stdin="", timeout=120, **options):
         options = {"cwd": self.work, "env": self.env, "input": stdin.encode(), "timeout": timeout, **options}
-        if self.cold_start:
+        if self.cold_start or len(options) > 4:  # with an option that only a real start takes
             done = subprocess.run([*PROGRAM, *map(str, arguments)], capture_output=True, **options)
         else:
             done = warm_start.run(arguments, **options)
@@ -193,12 +193,13 @@ class Desk:
         return json.loads(run.out)
 
     def start(self, *arguments, stdin=subprocess.DEVNULL, capture=False):
-        output = subprocess.PIPE if capture else subprocess.DEVNULL
-        command = [*PROGRAM, *map(str, arguments)]
-        self._started.append(
-            subprocess.Popen(command, stdin=stdin, stdout=output, stderr=output, cwd=self.work, env=self.env)
-        )
-        return self._started[-1]
+        if capture:
+            command, pipe = [*PROGRAM, *map(str, arguments)], subprocess.PIPE
+            process = subprocess.Popen(command, stdin=stdin, stdout=pipe, stderr=pipe, cwd=self.work, env=self.env)
+        else:
+            process = warm_start.Process(arguments, cwd=self.work, env=self.env)
+        self._started.append(process)
+        return process
 
     def write(self, files):
         for name, content in files.items():

@@ -81,8 +81,10 @@ class Server:
         if self.entry.url and not self.connected and self.state != "starting" and not self._connection.given_up:
             self._renew()
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for((connection := self._connection).settled.wait(), START_SECONDS)
-        if not connection.client:
+            async with asyncio.timeout(START_SECONDS):
+                while not self._connection.settled.is_set():  # another call may renew it meanwhile
+                    await self._connection.settled.wait()
+        if not (connection := self._connection).client:
             raise ToolError(f"The MCP server {self.name} is not running ({self.state}).")
         connection.open_calls += 1
         try:

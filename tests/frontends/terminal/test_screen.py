@@ -132,7 +132,7 @@ def test_keys_open_and_stop_a_child(desk, terminal):
     terminal.open("chat", "TASK-main")
     terminal.see("slow slow")
     terminal.press("Down", "Down", "Enter")
-    terminal.see("calculate 6*7", "└ 42", "x stop it")
+    terminal.see("calculate 6*7", "└ 42", "x kill it")
     terminal.press("q")
     terminal.see("t tell")
     terminal.press("x")
