@@ -162,7 +162,7 @@ class _Trace:
 def _taken_from(
     copy: tuple[str, str], version: Version, lines: list[bytes], found: dict[int, Step | None]
 ) -> dict[int, Step | None]:
-    """No session records the merge of a hand fork. It shows when most of the lines written in a copy turn up."""
+    """No session records the merge of a branch. It shows when most of the lines written in a copy turn up."""
     written = {number for number, step in enumerate(version.authors) if step and step.copy == copy}
     taken = {new: old for old, new in _matches(version.lines, lines) if old in written and new not in found}
     return {new: version.authors[old] for new, old in taken.items()} if 2 * len(taken) > len(written) else {}

@@ -76,12 +76,12 @@ def commit_to_branch(session: Session, agent: Agent, name: str, project: Project
     if project.ask("check-ref-format", "--branch", name).strip() != name or not name:
         raise BadInputError(f"{name!r} cannot be the name of a git branch.")
     if not (head := repository.resolve("HEAD")):
-        raise BadInputError("This repository has no commit yet for the branch to start from.")
+        raise BadInputError("This repository has no commit yet for a git branch to start from.")
     start = repository.files(head)
     with snapshots.blob_reader() as read:
         changes = _Converter(repository, snapshots, read).changes(*agent.last_change)
     if not (files := _applied(repository, start, changes)):
-        raise ForkagentError("No branch was made: it changed no file, or HEAD already has its changes.")
+        raise ForkagentError("No git branch was made: it changed no file, or HEAD already has its changes.")
     message = _message(agent, [history.prompt_of(session, agent.head)])
     if tip := repository.resolve(f"refs/heads/{name}"):
         there = repository.files(tip)

@@ -13,12 +13,14 @@ from forkcli.frontends.headless.output import handle, print_json
 def compare(
     sessions: Annotated[
         list[str] | None,
-        Argument(metavar="[SESSION]...", help="By default, this folder's latest sibling forks. One shows its /try."),
+        Argument(
+            metavar="[SESSION]...", help="By default, this folder's latest branches. One session shows its rivals."
+        ),
     ] = None,
     with_diff: Annotated[bool, Option("--diff", help="Also show each one's changes.")] = False,
     as_json: flags.Json = False,
 ) -> None:
-    """Set branches side by side: prompt, answer, files changed, check, cost and time."""
+    """Set branches or rivals side by side: prompt, answer, files changed, check, cost and time."""
     import msgspec
 
     from forkcli.changes import comparison

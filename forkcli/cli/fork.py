@@ -26,7 +26,7 @@ def fork(
     detach: shared.Detach = False,
     as_json: shared.Json = False,
 ) -> None:
-    """Start a new session from any message of another, which stays as it is."""
+    """Start a branch: a new session from any message of another, which stays as it is."""
     prompts = list(prompts or [])
     if prompts and session is None and _names_a_file(prompts[0]):
         session = prompts.pop(0)

@@ -17,7 +17,7 @@ def list_sessions(
     folder: Annotated[Path | None, Option(metavar="PATH", help="Only sessions of this folder or below it.")] = None,
     as_json: flags.Json = False,
 ) -> None:
-    """List sessions, newest first, each fork under its source."""
+    """List sessions, newest first, each branch under its source."""
     from forkcli.frontends.terminal.views.listing import lines
     from forkcli.store import index
 

@@ -60,7 +60,7 @@ _GROUPS: dict[str, list[tuple[str, Callable[..., None] | typer.Typer, str]]] = {
         ("ps", running.ps, "List the running sessions."),
         ("attach", running.attach, "Open the chat on one."),
         ("tell", running.tell, "Steer it, or one of its children."),
-        ("stop", running.stop, "Interrupt it, or kill one of its children."),
+        ("stop", running.stop, "Stop it, or kill one of its children."),
         ("wait", running.wait, "Wait for its answer."),
     ],
     "Weigh and keep changes": [

@@ -9,7 +9,7 @@ from forkcli.protocol.errors import BadInputError
 
 
 def remove(sessions: Annotated[list[str], Argument(metavar="SESSION...", help="Paths, ids or names.")]) -> None:
-    """Delete sessions, with their snapshots and kept output. Their forks stay whole."""
+    """Delete sessions, with their snapshots and saved tool output. Their branches stay whole."""
     from forkcli import config
     from forkcli.store import index
     from forkcli.workspace.housekeeping import forget

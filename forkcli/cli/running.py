@@ -52,7 +52,7 @@ def stop(
     session: Named,
     agent: Annotated[str | None, Option("--agent", metavar="ID", help="Kill only this child.")] = None,
 ) -> None:
-    """Interrupt a running session, which can then be resumed."""
+    """Stop a running session, which can then be resumed."""
     import asyncio
 
     from forkcli.cli.work import running

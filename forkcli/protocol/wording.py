@@ -19,7 +19,7 @@ NOT_IN_BRANCH = "This call did not run in this branch of the conversation."
 LOST_RESULT = "The result of this call is missing from the saved session, so its outcome is unknown."
 GO_ON_WRITING = "Your reply reached the token limit. Go on from exactly where it stopped."
 SMALLER_STEPS = "Your reply reached the token limit before it was complete, and was discarded. Work in smaller steps."
-HAND_FORK = (
+BRANCHED = (
     "The user has branched the conversation here. You are the main agent of this branch and answer the user directly. "
     "No earlier child, task or role carries over, and new children are numbered from 1."
 )

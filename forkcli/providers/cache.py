@@ -2,7 +2,7 @@
 
 An entry is readable once the request that writes it has begun to answer. Requests sent before then each pay to write
 it again. So a request waits while another is writing a prefix that it could read. This needs no knowledge of forks:
-children, a parent beside its background children, and hand forks in other sessions all meet here by their digests.
+children, a parent beside its background children, and branches in other sessions all meet here by their digests.
 """
 
 import asyncio

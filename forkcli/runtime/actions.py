@@ -295,7 +295,7 @@ class Actions:
 
     def require_idle(self, action: str) -> None:
         if self._table.processes:
-            raise BadInputError(f"Agents are running. Wait for them, or stop them with Ctrl-C, before you {action}.")
+            raise BadInputError(f"Agents are running. Wait for them, or stop them with Ctrl+C, before you {action}.")
 
     def _bring_up_to_date(self) -> None:
         """Close `main`'s open calls and deliver its mail, so that the user's words come last."""

@@ -143,7 +143,7 @@ class Runtime:
         chat.kernel.tool_runner.close(chat.session.main, wording.NOT_IN_BRANCH)
         forked = any(call["name"] in (*FORKING_TOOLS, "exec") for message in kept for call in message.calls)
         if kept and (forked or trunk.parent or trunk.role):
-            chat.kernel.mailboxes.notify(chat.session.main, wording.HAND_FORK)
+            chat.kernel.mailboxes.notify(chat.session.main, wording.BRANCHED)
         return chat
 
     async def ask_author(self, op: ops.AskAuthor) -> tuple[str, float | None]:

@@ -27,7 +27,7 @@ MAP = """\
 Fork a child for each item, for the same work on many items. Each child goes through the stages in order, as soon as \
 it can. A failed item stops only itself. Returns an entry for each item, as fork does."""
 JOIN = "Wait for background children and collect their results. Waiting costs nothing, so never poll."
-KILL = "Stop one of your descendants, and all below it."
+KILL = "Kill one of your descendants, and all below it."
 EXEC = "Go on in a role: you keep this conversation, and get the role's instructions and only its tools."
 
 Text = Annotated[str, Meta(pattern=r"\S")]

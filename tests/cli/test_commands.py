@@ -39,7 +39,7 @@ def test_chat_without_a_terminal_reads_a_prompt_a_line(desk):
     assert len(desk.show(session[:4])["messages"]) == 4
 
 
-async def test_a_hand_fork_works_at_every_message_and_reads_the_cache(desk, source):
+async def test_a_branch_works_at_every_message_and_reads_the_cache(desk, source):
     before = source.read_bytes()
     async with desk.chat(source) as chat:
         for at in range(5):

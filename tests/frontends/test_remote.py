@@ -79,7 +79,7 @@ def test_a_stopped_or_crashed_session_resumes_at_once(desk):
     assert desk.cli("run", "--resume", session).out == "ALL-DONE\n"
 
 
-def test_a_map_and_hand_forks_detach_and_a_bad_flag_fails_in_the_foreground(desk):
+def test_a_map_and_branches_detach_and_a_bad_flag_fails_in_the_foreground(desk):
     assert desk.cli("run", "TASK-main", "--detach", "--allow", "(").code == 2
     session = desk.cli("map", "TASK-part {item}", "--items", "-", "--detach", stdin="a\nb\n").out.strip()
     assert [row["item"] for row in desk.cli("wait", session).events] == ["a", "b"]

@@ -42,7 +42,7 @@ def test_git_status_runs_no_filter_of_the_repository(desk):
 
 
 @pytest.mark.needs("git", "bwrap")
-def test_a_hand_fork_is_told_its_workspace_and_check(desk):
+def test_a_branch_is_told_its_workspace_and_check(desk):
     desk.run("TASK-main")
     desk.cli("fork", "--at", "-1", "TASK-way", "--workspace", "isolated", "--check", "test -d .")
     [request] = desk.of("TASK-way")

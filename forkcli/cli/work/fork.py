@@ -1,4 +1,4 @@
-"""`forkagent fork`: branches made by hand."""
+"""`forkagent fork`: start branches from a message of a session."""
 
 import sys
 import textwrap

@@ -120,7 +120,7 @@ async def test_the_editor_takes_new_lines_completes_files_and_recalls_prompts(de
     assert (desk.home / "forkagent/prompt-history").stat().st_mode & 0o077 == 0
 
 
-async def test_hand_forks_side_questions_and_shell_commands(desk, sit):
+async def test_branches_side_questions_and_shell_commands(desk, sit):
     desk.script(main=["FIRST"], aside=["ON-THE-SIDE"], child=["FROM-THE-CHILD", "AGAIN"])
     async with sit() as user:
         await user.turn("TASK-main", "FIRST")
@@ -204,7 +204,7 @@ async def test_passing_through_a_mode_approves_nothing(desk, sit, monkeypatch):
     desk.script(main=[call("bash", command="touch made")])
     async with sit() as user:
         await user.enter("TASK-main", "Run a command")
-        for label in ("accept edits", "plan only", "approve all"):
+        for label in ("accept edits", "plan only", "yes to all"):
             user.press("\x1b[Z")
             await eventually(lambda label=label: modes.MODES[user.repl.mode_switch.mode][0] == label)
         assert user.repl.client.questions

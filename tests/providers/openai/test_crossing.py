@@ -28,7 +28,7 @@ async def test_a_session_crosses_every_provider_and_comes_back(desk):
 
 
 @pytest.mark.parametrize(("parent", "child"), [(CLAUDE, SOL), (SOL, CLAUDE), ("lab", "gemini:any")])
-async def test_a_spawn_a_resume_and_a_hand_fork_may_each_take_another_provider(desk, parent, child):
+async def test_a_spawn_a_resume_and_a_branch_may_each_take_another_provider(desk, parent, child):
     desk.script(
         main=[call("fork", prompts=["TASK-part"], history="none", model=child)],
         part=[call("calculate", expression="6 * 7")],

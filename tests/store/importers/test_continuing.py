@@ -28,7 +28,7 @@ async def test_it_goes_on_in_a_copy_with_this_machines_tools_and_one_notice(desk
 
 
 @pytest.mark.parametrize("at", range(1, 5))
-async def test_a_hand_fork_at_any_message_is_told_too(desk, at):
+async def test_a_branch_at_any_message_is_told_too(desk, at):
     source = save(desk.root / "talk", SAMPLES["claude-code"])
     for path in (source, (await desk.ask("TASK-next", source)).session):
         async with desk.runtime() as runtime:

@@ -10,7 +10,7 @@ REST_SECONDS = 0.8
 
 
 class ModeSwitch:
-    """A mode applies once the user rests on it. Otherwise passing "approve all" would answer every open question."""
+    """A mode applies once the user rests on it. Otherwise passing "yes to all" would answer every open question."""
 
     def __init__(self, current: Callable[[], Mode], change: Callable[[Mode], object]) -> None:
         self._current, self._change = current, change

@@ -12,7 +12,7 @@ MODES: dict[Mode, tuple[str, str]] = {
     "ask": ("ask first", QUIET),
     "edits": ("accept edits", GOOD),
     "plan": ("plan only", ACCENT),
-    "yes": ("approve all", BAD),
+    "yes": ("yes to all", BAD),
 }
 CROWDED = 0.75  # of the context
 
