@@ -109,6 +109,8 @@ class IsolatedCopy(Workspace):
             denied_history = [path for path in denied_history if not path.is_relative_to(self._root)]
         policy = policy.including(copy.mounts(read_only=read_only), history)
         policy = replace(policy, namespace=copy.namespace, hidden=(*files, *denied_history))
+        if copy.namespace:  # or a mere `git status` would copy the whole index into the layer
+            invocation = replace(invocation, variables={**invocation.variables, "GIT_OPTIONAL_LOCKS": "0"})
         done = await sandbox.run(invocation, policy)
         if copy.namespace and done.code and _NO_RENAME in done.output:
             return replace(done, output=f"{done.output.rstrip()}\n{_HOW_TO_RENAME}")

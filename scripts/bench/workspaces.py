@@ -50,7 +50,7 @@ def disk_while_writing(desk: Desk, children: int) -> float:
 
     def all_have_written() -> bool:
         if not measured and len(desk.of("TASK-held")) - written == 2 * children:
-            measured.append(disk_use(*desk.home.glob("forkagent/projects")))
+            measured.append(sum(map(disk_use, desk.home.glob("forkagent/projects/*/layers"))))
         return bool(measured)
 
     desk.script(
@@ -87,8 +87,7 @@ def large_repository(desk: Desk, files: int, children: int, *, packed: bool) -> 
         copy, fork = timed_copy(desk), timed_fork(desk, children, name)
         print(f"{name} fork of {children}: {fork:.1f} s, {fork / copy:.2f} times one cp -a ({copy:.1f} s)", flush=True)
     if (kind := isolation.choose(isolation.best_wanted()).kind) == "overlay":
-        few, many = disk_while_writing(desk, 2), disk_while_writing(desk, children)
-        print(f"copies: {few:.0f} MB with 2 children; {(many - few) / (children - 2):.3f} MB for each further one")
+        print(f"each child's layer: {disk_while_writing(desk, children) / children:.3f} MB")
     os.environ["FORKAGENT_HOME"] = str(desk.root / "fresh")
     asyncio.run(snapshots(desk))
     print(f"the store after them: {disk_use(desk.work, desk.root / 'fresh/snapshots.git'):.1f} MB; isolation: {kind}")

@@ -89,4 +89,4 @@ def _cell(branch: Mapping[str, Any], row: str) -> Text:
         return Text("unknown" if branch["cost_usd"] is None else f"${branch['cost_usd']:.4f}")
     text = printable("\n".join(branch[row]) if row == "files" else branch[row] or "") or "none"
     style = _STYLES.get(text, "") if row in ("status", "check") else ""
-    return Text(text[:_LONGEST_CELL] + "…" * (len(text) > _LONGEST_CELL), style)
+    return Text(f"{text[:_LONGEST_CELL]}…" if len(text) > _LONGEST_CELL else text, style)
