@@ -1,5 +1,6 @@
 """`forkagent chat`."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument
@@ -18,10 +19,13 @@ def chat(
     resume: shared.Resume = None,
 ) -> None:
     """Chat with the agent. Without a terminal, it reads one prompt a line."""
+    open_chat(flags, prompt, to_resume(latest, resume, prefer_chat=True))
+
+
+def open_chat(flags: ModelFlags, prompt: str | None, path: Path | None) -> None:
     if detaching.on_terminal():
         detaching.fork_worker()
     from forkcli.cli.common import launch
     from forkcli.cli.work.chat import start_chat
 
-    path = to_resume(latest, resume, prefer_chat=True)
     launch.run(start_chat(flags, prompt, path))

@@ -33,6 +33,7 @@ from forkcli.cli.bisect import bisect
 from forkcli.cli.blame import blame
 from forkcli.cli.commit import commit
 from forkcli.cli.common import database
+from forkcli.cli.common.flags import ModelFlags
 from forkcli.cli.gc import collect_garbage
 from forkcli.cli.list import list_sessions
 from forkcli.cli.map import map_items
@@ -130,6 +131,16 @@ def _top(
     pass
 
 
+def _dispatch(arguments: list[str]) -> None:
+    """Building the parsers takes a fifth of the start, so only the one that is needed is built."""
+    if "_FORKAGENT_COMPLETE" not in os.environ:
+        if arguments == ["chat"]:
+            chat.open_chat(ModelFlags(), None, None)
+        named = [each for each in app.registered_commands if each.name == arguments[0]]
+        app.registered_commands = named or app.registered_commands
+    app(arguments, prog_name="forkagent")
+
+
 def main() -> None:
     gc.set_threshold(100_000)  # imports make many objects and little garbage, and each collection walks them
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
@@ -143,7 +154,9 @@ def main() -> None:
         arguments = ["chat", *arguments]
     try:
         database.refuse_stray_url(arguments)
-        app(arguments, prog_name="forkagent")
+        _dispatch(arguments)
+    except typer.Exit as end:
+        sys.exit(end.exit_code)
     except ForkagentError as error:
         say(f"forkagent: {error}")
         sys.exit(error.exit_status)

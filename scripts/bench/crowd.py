@@ -55,7 +55,7 @@ async def measure(desk: Desk, children: int) -> tuple[float, float, float, list[
     limits = ["--concurrency", str(children), "--max-agents", str(children), "--budget", "100000"]
     with tempfile.TemporaryFile() as report:
         desk.env["ANTHROPIC_BASE_URL"] = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
-        with launched(desk, *limits) as repl:
+        with launched(desk, "chat", *limits) as repl:
             api.pid = repl.pid
             repl.wait_for("❯")
             if not (typist := os.fork()):

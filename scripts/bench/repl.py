@@ -104,7 +104,7 @@ def sdk_import_seconds() -> float:
 def compare_providers(desk: Desk) -> None:
     desk.env |= dict.fromkeys(["OPENAI_API_KEY", "GEMINI_API_KEY"], "stand-in")  # a launch sends nothing
     models = ("claude-opus-5-6", "openai:gpt-6.2-sol", "gemini:gemini-4-argon")
-    rounds = [[launch_seconds(desk, "--model", model)[0] for model in models] for _ in range(LAUNCHES)]
+    rounds = [[launch_seconds(desk, "chat", "--model", model)[0] for model in models] for _ in range(LAUNCHES)]
     for model, seconds in zip(models, zip(*rounds, strict=True), strict=True):
         print(f"launch to first key on {model}: {statistics.median(seconds):.2f} s")
 
