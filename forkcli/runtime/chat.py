@@ -14,6 +14,7 @@ from forkcli.providers import local
 from forkcli.runtime.actions import Actions, Handlers
 from forkcli.runtime.event_log import EventLog, Subscriber
 from forkcli.runtime.operation_queue import OperationQueue
+from forkcli.threads import to_the_end
 
 R = TypeVar("R")
 IDLE_SECONDS = 60.0  # from the end of a turn to a Notification hook
@@ -48,14 +49,17 @@ class Chat:
             return
         kernel = self.kernel
         with self.on_close, contextlib.closing(self._log), contextlib.closing(kernel.journal):
-            await self._queue.close()
-            await self._actions.interrupt(ops.Interrupt(everything=True))
             try:
-                await kernel.table.settled()
+                await to_the_end(self._stop_agents())  # a terminal that closes sends its signal in the middle of this
             finally:
                 await kernel.commands.stop_background(self.session.main)
                 await kernel.workspaces.finish_snapshots()
                 kernel.workspaces.leave(self.session.main)
+
+    async def _stop_agents(self) -> None:
+        await self._queue.close()
+        await self._actions.interrupt(ops.Interrupt(everything=True))
+        await self.kernel.table.settled()
 
     async def _perform(self, operation: ops.Operation[Any]) -> Any:
         try:

@@ -56,8 +56,8 @@ async def measure(desk: Desk, children: int) -> tuple[float, float, float, list[
     with tempfile.TemporaryFile() as report:
         desk.env["ANTHROPIC_BASE_URL"] = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
         with launched(desk, "chat", *limits) as repl:
-            api.pid = repl.pid
             repl.wait_for("❯")
+            api.pid = repl.worker
             if not (typist := os.fork()):
                 try:
                     repl.press(f"\x1b[200~{HISTORY}\x1b[201~\r")
@@ -68,7 +68,7 @@ async def measure(desk: Desk, children: int) -> tuple[float, float, float, list[
                 while not api.joined_at:
                     await asyncio.sleep(0.1)
             await asyncio.sleep(1)
-            peak = int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{repl.pid}/status").read_text())[0]) / 1024
+            peak = int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{repl.worker}/status").read_text())[0]) / 1024
             os.kill(typist, 9)
             os.waitpid(typist, 0)
         report.seek(0)

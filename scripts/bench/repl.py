@@ -63,10 +63,14 @@ class Repl:
         done.set()
         reader.join()
 
+    @property
+    def worker(self) -> int:
+        """The process that the chat forks at its start, and that does the work."""
+        return int(Path(f"/proc/{self.pid}/task/{self.pid}/children").read_text().split()[0])
+
     def cpu_seconds(self) -> float:
-        """Of all its threads, and those of the worker that it forks."""
-        pids = [self.pid, *Path(f"/proc/{self.pid}/task/{self.pid}/children").read_text().split()]
-        paths = (path for pid in pids for path in Path(f"/proc/{pid}/task").glob("*/schedstat"))
+        """Of all the threads of both its processes."""
+        paths = (path for pid in {self.pid, self.worker} for path in Path(f"/proc/{pid}/task").glob("*/schedstat"))
         return sum(int(path.read_text().split()[0]) for path in paths) / 1e9
 
 

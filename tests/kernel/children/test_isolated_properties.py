@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from forkcli.protocol.records import Status
 from forkcli.store import reader
 from forkcli.workspace.slots import try_lock
-from tests.support import Desk, Reply
+from tests.support import Desk, Reply, eventually
 from tests.support.desk import who
 
 pytestmark = pytest.mark.needs("git", "bwrap")
@@ -91,9 +91,8 @@ async def run_and_check(desk, session, on_event=lambda chat: None):
         chat.go_on() if session else chat.say("TASK-main-9")
         outcome = await asyncio.wait_for(chat.settled(), 100)
         for copy in desk.home.glob("forkagent/projects/*/copies/*"):
-            lock = try_lock(copy)
-            assert lock, f"{copy} is still held"
-            lock.close()
+            # One that was being made when its child was killed is let go once it is made.
+            await eventually(lambda: (lock := try_lock(copy)) and not lock.close(), f"{copy} to be free")  # noqa: B023
     assert not desk.refusals
     check_files(desk, reader.read(outcome.session).session)
     return outcome.session
