@@ -233,6 +233,9 @@ class Routes:
 async def import_sdk() -> None:
     """In a thread, so that the screen stays alive."""
     await asyncio.to_thread(importlib.import_module, "forkcli.providers.anthropic.provider")
+    from forkcli.providers.tls import tls_context
+
+    await asyncio.to_thread(tls_context)
 
 
 async def _import_openai() -> None:

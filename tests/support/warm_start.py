@@ -20,7 +20,7 @@ import tempfile
 _NUMBER_BYTES = 12
 _LIBRARIES = (
     "acp", "aiohttp", "anthropic", "dbos", "filelock", "jsonschema", "msgspec", "prompt_toolkit", "psycopg",
-    "rich.markdown", "typer", "yaml",
+    "rich.markdown", "typer", "yaml", "pydantic", "forkcli.runtime", "forkcli.providers.anthropic.provider",
 )  # fmt: skip
 
 
@@ -92,6 +92,7 @@ def _serve():
     """It returns only in a process that is to run the program."""
     for name in _LIBRARIES:
         importlib.import_module(name)
+    importlib.import_module("forkcli.providers.tls").tls_context()
     gc.freeze()
     requests = socket.socket(fileno=os.dup(0))
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)

@@ -17,6 +17,7 @@ from forkcli.providers import errors, wire
 from forkcli.providers.anthropic.parser import Parser
 from forkcli.providers.anthropic.request import Body
 from forkcli.providers.provider import ModelError, Reply
+from forkcli.providers.tls import tls_context
 from forkcli.proxies import describe_route, is_loopback, proxy_for
 
 _UNREACHABLE = (
@@ -163,7 +164,7 @@ class Transport:
 
 def _http_client(proxy: str | None) -> httpx2.AsyncClient:
     """The SDK's default client walks its whole pool for each request, but aiohttp does not speak SOCKS."""
-    tls = httpx2.create_ssl_context()
+    tls = tls_context()
     if proxy and proxy.startswith("socks"):
         limits = httpx2.Limits(max_connections=None, keepalive_expiry=15)
         return httpx2.AsyncClient(limits=limits, proxy=proxy, verify=tls, trust_env=False, follow_redirects=True)

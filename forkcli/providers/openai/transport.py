@@ -18,6 +18,7 @@ from forkcli.providers import errors, wire
 from forkcli.providers.openai.body import Body
 from forkcli.providers.provider import ModelError, Reply
 from forkcli.providers.servers import Server
+from forkcli.providers.tls import tls_context
 from forkcli.proxies import describe_route, is_loopback, proxy_for
 
 _UNREACHABLE = (
@@ -70,7 +71,7 @@ class Transport:
 
     @classmethod
     async def to(cls, server: Server) -> "Transport":
-        return cls(server, await asyncio.to_thread(httpx2.create_ssl_context))
+        return cls(server, await asyncio.to_thread(tls_context))
 
     async def send(self, path: str, body: Body, parser: Parser, reply: Reply) -> None:
         url, headers = f"{self._base.rstrip('/')}/{path}", self._headers | {"content-length": str(len(body))}
