@@ -194,7 +194,7 @@ async def test_a_confined_command_cannot_reach_the_socket(desk, request, sandbox
         reach = f"import os, socket; os.chdir({str(sockets.folder())!r}); "
         reach += f"socket.socket(socket.AF_UNIX).connect({sockets.listed()[0].name!r}); print('REACHED')"
         desk.write({"reach.py": reach})
-        probe = call("bash", command=f"{sys.executable} reach.py")
+        probe = call("bash", command=f"{Path(sys.executable).resolve()} reach.py")
         desk.script(main=[probe, call("fork", prompts=["TASK-part"], workspace="isolated")], part=[probe])
         chat.say("TASK-main")
         await chat.settled()
